@@ -1,0 +1,37 @@
+"""The `refute` command. Each public module here adds its commands, and imports its work only when run."""
+
+import importlib
+import pkgutil
+import sys
+
+import typer
+
+from refute import __version__
+from refute.errors import RefuteError
+from refute.verdict import Verdict
+
+
+def build_app() -> typer.Typer:
+    app = typer.Typer(
+        help=f"refute {__version__}: try to falsify claims about features inside image models.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+    for module in pkgutil.iter_modules(__path__):
+        if not module.name.startswith("_"):
+            importlib.import_module(f"{__name__}.{module.name}").register(app)
+    return app
+
+
+def main() -> None:
+    # Exit 1 means FAIL, so no error may leave with Python's default code.
+    try:
+        build_app()(prog_name="refute")
+    except (RefuteError, OSError) as error:
+        print(f"refute: {error}", file=sys.stderr)
+        sys.exit(Verdict.NO_VERDICT.exit_code)
+    except Exception:
+        sys.excepthook(*sys.exc_info())
+        sys.exit(Verdict.NO_VERDICT.exit_code)

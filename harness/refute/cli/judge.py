@@ -1,0 +1,42 @@
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from refute.cli._options import Study
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(judge)
+
+
+def judge(
+    study: Study,
+    scores: Annotated[Path, typer.Argument(metavar="SCORES.csv", help="One row per image.")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print the findings as JSON.")] = False,
+) -> None:
+    """Apply a sealed plan's rules to a score table from anywhere. The exit code is the verdict."""
+    from refute import project
+    from refute.errors import RefuteError
+    from refute.plan.sealing import open_sealed
+    from refute.rules import judge as rules
+    from refute.scores import read_table
+    from refute.verdict import Judgement, Verdict, verdict_lines
+
+    figures = {}
+    try:
+        root, study = project.locate_study(study)
+        plan = open_sealed(root, study).steering
+        table = read_table(scores, plan)
+        judgement, figures = rules.judge(table, plan), rules.figures(table, plan)
+    except RefuteError as error:
+        judgement = Judgement(Verdict.NO_VERDICT, str(error), ())
+    if as_json:
+        result = {"verdict": judgement.verdict, "reason": judgement.reason, "notes": judgement.notes}
+        findings = [{"rule": f.rule, "scorer": f.scorer} | asdict(f) for f in judgement.findings]
+        print(json.dumps(result | {"rules": findings, "figures": figures}))
+    else:
+        print(*verdict_lines(study, judgement), *(f"  {line}" for line in rules.flags(figures)), sep="\n")
+    raise typer.Exit(judgement.verdict.exit_code)

@@ -1,0 +1,67 @@
+"""Hashing, bounded reads and all-or-nothing writes."""
+
+import hashlib
+import json
+import uuid
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from pathlib import Path, PurePath
+
+from refute import limits
+from refute.errors import RefuteError
+
+# Git may rewrite the line ends of these on checkout, so they are hashed with LF.
+TEXT_SUFFIXES = {".toml", ".json", ".csv", ".tsv", ".txt", ".py"}
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+def sha256(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def canonical(name: str | PurePath, data: bytes) -> bytes:
+    return data.replace(b"\r\n", b"\n") if PurePath(name).suffix.lower() in TEXT_SUFFIXES else data
+
+
+def content_digest(name: str | PurePath, data: bytes) -> str:
+    """The hash under which a file is sealed or listed in a receipt."""
+    return sha256(canonical(name, data))
+
+
+def json_digest(value: object) -> str:
+    return sha256(json.dumps(value, sort_keys=True, separators=(",", ":"), allow_nan=False).encode())
+
+
+def checksum_listing(digests: Mapping[str, str]) -> bytes:
+    """The format that `sha256sum -c` reads."""
+    return "".join(f"{digests[name]}  {name}\n" for name in sorted(digests)).encode()
+
+
+def read_bytes(path: Path, limit: int, error: type[RefuteError]) -> bytes:
+    if not path.is_file():
+        raise error(f"{path}: no such file")
+    size = path.stat().st_size
+    if size > limit:
+        raise error(f"{path}: {size / limits.MIB:,.0f} MiB is over the limit of {limit // limits.MIB} MiB")
+    return path.read_bytes()
+
+
+def decode(data: bytes, path: Path, error: type[RefuteError]) -> str:
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as cause:
+        raise error(f"{path}: byte {cause.start} is not UTF-8 text. Save the file as UTF-8.") from None
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    """Readers see the old file or the whole new one, whatever happens to this process."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        partial.write_bytes(data)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,117 @@
+"""The sections of a plan that lay out the experiment: what is steered, on which prompts, against what."""
+
+from collections import Counter
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from refute import limits
+from refute.plan.base import ProjectPath, Section, Seed, Share, Text
+from refute.tabular import fold
+
+
+class Prompts(Section):
+    prompts: list[Text] = Field(min_length=1, max_length=limits.PROMPTS)
+    seeds: list[Seed] = Field(min_length=1, max_length=limits.SEEDS)
+
+    @field_validator("prompts", "seeds")
+    @classmethod
+    def _no_repeats(cls, values: list[str | int]) -> list[str | int]:
+        # The CPU generator reads only a seed's low 32 bits, so seeds that share them are one seed.
+        counts = Counter(fold(value) if isinstance(value, str) else value % 2**32 for value in values)
+        for value, count in counts.items():
+            if count > 1:
+                raise ValueError(f"{value!r} appears {count} times. List it once.")
+        return values
+
+    def pairs(self) -> list[tuple[str, int]]:
+        return [(prompt, seed) for prompt in self.prompts for seed in self.seeds]
+
+
+class Data(Prompts):
+    """The test set."""
+
+    # The listed seeds, and the control draw, are replaced by ones drawn from the plan's public anchor.
+    seeds_from_anchor: bool = False
+
+
+class Sensitivity(Section):
+    """Templates that ask for the concept in the prompt, and for its absence. A scorer must tell them apart."""
+
+    present: Annotated[Text, Field(pattern=r"\{prompt\}")]
+    absent: Annotated[Text, Field(pattern=r"\{prompt\}")] = "{prompt}"
+
+    def prompts(self, prompt: str) -> tuple[str, str]:
+        return self.present.replace("{prompt}", prompt), self.absent.replace("{prompt}", prompt)
+
+
+class Calibration(Prompts):
+    # Multiples of the median patch norm.
+    strengths: list[float] = Field(min_length=1, max_length=limits.STRENGTHS)
+    sensitivity: Sensitivity | None = None
+
+    @field_validator("strengths")
+    @classmethod
+    def _distinct(cls, strengths: list[float]) -> list[float]:
+        if len(set(strengths)) < len(strengths) or 0 in strengths:
+            raise ValueError("list each strength once, and leave out 0")
+        return strengths
+
+
+class Mask(Section):
+    """Where the direction is added. With neither field, it is added on the full grid."""
+
+    # Left, top, right, bottom, as shares of the image. A patch is inside if its centre is.
+    box: Annotated[list[Share], Field(min_length=4, max_length=4)] | None = None
+    # White is full strength and black is none.
+    image: ProjectPath | None = None
+
+    @model_validator(mode="after")
+    def _is_one_region(self) -> Self:
+        if self.box and self.image:
+            raise ValueError("give box or image, not both")
+        if self.box and not (self.box[0] < self.box[2] and self.box[1] < self.box[3]):
+            raise ValueError("box is [left, top, right, bottom], with left < right and top < bottom")
+        return self
+
+
+class Intervention(Section):
+    site: Annotated[str, Field(pattern=r"^\w+(\.\w+)*$")]
+    feature: int = Field(ge=0)
+    mask: Mask
+    # The norm of what is added, or that norm as a multiple of the median patch norm, or "calibrated".
+    magnitude: float | None = None
+    strength: float | Literal["calibrated"] | None = None
+    # The denoising steps that are steered, counted from 0. Default: all.
+    at_steps: Annotated[list[Annotated[int, Field(ge=0)]], Field(min_length=1)] | None = None
+
+    @model_validator(mode="after")
+    def _has_one_size(self) -> Self:
+        if (self.magnitude is None) == (self.strength is None):
+            raise ValueError('give either magnitude or strength (a number, or "calibrated")')
+        return self
+
+
+class Controls(Section):
+    count: int = Field(ge=1, le=limits.CONTROLS)
+    # The draw is from the live features nearest in log density: this many for each control.
+    candidates_per_control: int = Field(default=5, ge=1)
+    # Features that are controls whatever the draw. They count towards `count`.
+    named: list[Annotated[int, Field(ge=0)]] = []
+    seed: Seed = 0
+    planted_seed: Seed = 0
+
+    @model_validator(mode="after")
+    def _named_fit(self) -> Self:
+        if len(set(self.named)) < len(self.named) or len(self.named) > self.count:
+            raise ValueError("named must list each feature once, and no more than count")
+        return self
+
+
+class ExistingImages(Section):
+    """Images made elsewhere, in place of a generator."""
+
+    # A table of prompt, seed, arm and file, with files relative to the table's folder.
+    manifest: ProjectPath
+    # Who made them, and how.
+    origin: Text

@@ -1,0 +1,116 @@
+"""The sections of a plan that pin models."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from refute import limits
+from refute.plan.base import CodeReference, Positive, ProjectPath, Section, Sha256, Share, Text
+
+Precision = Literal["float32", "float16", "bfloat16"]
+
+
+class Source(Section):
+    """Where a model's files are: a hub repository, a local folder, or a folder in an installed package."""
+
+    repo: Annotated[str, Field(pattern=r"^\w[\w.-]*/\w[\w.-]*$")] | None = None
+    # A commit, whole or abbreviated. A branch could move after sealing.
+    revision: Annotated[str, Field(pattern="^[0-9a-f]{7,40}$")] | None = None
+    package: str | None = None
+    path: str | None = None
+    # Hashes of weight files. A hub file that is not listed is held to the hash that the hub publishes.
+    sha256: dict[ProjectPath, Sha256] = {}
+    # The user's own class, for the kind "custom".
+    code: CodeReference | None = None
+
+    @property
+    def label(self) -> str:
+        return self.repo or "/".join(filter(None, [self.package, self.path])) or str(self.code)
+
+    @model_validator(mode="after")
+    def _has_one_origin(self) -> Self:
+        if (getattr(self, "kind", None) == "custom") != (self.code is not None):
+            raise ValueError('kind = "custom" and code = "file.py:Class" go together')
+        if self.repo and (self.path or self.package):
+            raise ValueError("give repo or path, not both")
+        if (self.repo is None) != (self.revision is None):
+            raise ValueError("repo and revision (a commit hash) go together")
+        if not (self.repo or self.path or self.code):
+            raise ValueError("say where the model is, with repo and revision, or with path")
+        if self.path and not self.sha256:
+            raise ValueError("a local model needs the sha256 of each weight file, or it could be swapped")
+        return self
+
+
+class GeneratorSpec(Source):
+    # Selects weight files, such as *.fp16.safetensors. The arithmetic is set by precision.
+    variant: Annotated[str, Field(pattern=r"^\w+$")] | None = None
+    precision: Precision
+    size: int = Field(ge=8, le=limits.GENERATED_SIDE, multiple_of=8)
+    steps: int = Field(ge=1, le=1000)
+    guidance: float = Field(ge=0)
+    # The most arms that are denoised at once. It is part of the plan because it changes pixels.
+    batch: int = Field(default=24, ge=1, le=1024)
+
+
+class FeaturizerSpec(Source):
+    kind: Literal["goodfire", "sdxl_unbox", "saeuron", "saelens", "direction", "custom"]
+    # The checkpoint, for goodfire and direction; the folder that holds it, for the other kinds.
+    file: ProjectPath | None = None
+    features: int = Field(ge=1)
+    # Active features per patch. Only Goodfire's checkpoints do not state it themselves.
+    k: int | None = Field(default=None, ge=1)
+    # Defaults to what the family was trained on.
+    reads: Literal["output", "output_minus_input"] | None = None
+
+    @property
+    def reads_difference(self) -> bool:
+        return self.reads == "output_minus_input" if self.reads else self.kind == "sdxl_unbox"
+
+    @model_validator(mode="after")
+    def _suits_its_kind(self) -> Self:
+        if self.kind in ("goodfire", "direction") and not self.file:
+            raise ValueError(f"a {self.kind} featurizer needs file, the name of its checkpoint")
+        if (self.kind == "goodfire") != (self.k is not None):
+            raise ValueError("k is required for a goodfire featurizer, and taken from the files for others")
+        if self.kind == "saelens" and not self.reads:
+            raise ValueError('SAELens files do not say what they read: set reads = "output" or the like')
+        return self
+
+
+class ScorerSpec(Source):
+    kind: Literal["open_clip", "siglip", "custom"]
+    # An architecture built into open_clip. Without it, open_clip_config.json is read.
+    architecture: str | None = None
+    # Of the stock path on a GPU. A CPU always uses float32.
+    precision: Precision = "float32"
+
+
+class DetectorSpec(Source):
+    kind: Literal["owl", "grounding_dino", "custom"]
+    queries: list[Text] = Field(min_length=1, max_length=64)
+    threshold: Share
+    text_threshold: Share | None = None
+
+    @model_validator(mode="after")
+    def _suits_its_kind(self) -> Self:
+        if (self.kind == "grounding_dino") != (self.text_threshold is not None):
+            raise ValueError("text_threshold is required for grounding_dino, and for no other detector")
+        if self.kind == "grounding_dino" and len(self.queries) != 1:
+            raise ValueError('grounding_dino takes one query, such as ["animal head. animal face."]')
+        return self
+
+
+class Measure(Section):
+    """A score is 100 x (cosine with `positive` - cosine with `negative`)."""
+
+    positive: Text
+    negative: Text
+    # A crop's side, as a multiple of its box's longer side.
+    crop_scale: Positive | None = None
+
+    @model_validator(mode="after")
+    def _texts_differ(self) -> Self:
+        if self.positive.casefold().split() == self.negative.casefold().split():
+            raise ValueError("positive and negative are the same text, so every score would be 0")
+        return self

@@ -1,0 +1,129 @@
+"""Read a plan and the files that it inherits or names."""
+
+import difflib
+import os
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from refute import limits, project
+from refute.errors import PlanError
+from refute.files import decode, read_bytes
+from refute.plan.base import BasePlan
+from refute.plan.schema import Plan
+
+Document = dict[str, Any]
+MAX_INHERITED_FILES = 32
+# These describe one plan's own history, so inheriting them would misstate it.
+NEVER_INHERITED = ("amendment", "published")
+
+
+@dataclass(frozen=True)
+class PlanText:
+    plan: BasePlan
+    # Every file that a seal covers, by its path in the project.
+    files: dict[str, bytes]
+
+
+def plan_type(kind: object) -> type[BasePlan]:
+    return Plan
+
+
+def read_plan(root: Path, study: str) -> PlanText:
+    """The plan as it stands, sealed or not."""
+    path = project.plan_path(root, study)
+    if not path.is_file():
+        known = [f"{file.parent.name}/{file.stem}" for file in root.glob("prereg/[!_]*/[!_]*.toml")]
+        raise PlanError(f"{path}: no such plan.{_suggestion(study, known)}")
+    files: dict[str, bytes] = {}
+    layers = _read_layers(root, path, files, ())
+    document: Document = {}
+    for _, layer in layers:
+        document = _merge(document, layer)
+    model = plan_type(document.get("kind"))
+    try:
+        plan = model.model_validate(document)
+    except ValidationError as cause:
+        problems = [_describe(error, layers, document, model) for error in cause.errors()]
+        raise PlanError("\n".join(dict.fromkeys(problems))) from None
+    for name in plan.named_files():
+        files[name] = read_bytes(root / name, limits.SEALED_FILE_BYTES, PlanError)
+    if isinstance(plan, Plan):
+        plan.files.update(files)
+    return PlanText(plan, files)
+
+
+def _read_layers(
+    root: Path, path: Path, files: dict[str, bytes], heirs: tuple[Path, ...]
+) -> list[tuple[Path, Document]]:
+    """A file's settings after those that it inherits."""
+    if path in heirs:
+        raise PlanError(f"{heirs[-1]}: inherits: {path.name} inherits from itself")
+    if not path.is_relative_to(root):
+        raise PlanError(f"{heirs[-1]}: inherits: {path} is outside the project. Copy it into prereg/.")
+    data = files[path.relative_to(root).as_posix()] = read_bytes(path, limits.PLAN_BYTES, PlanError)
+    try:
+        document = tomllib.loads(decode(data, path, PlanError))
+    except (tomllib.TOMLDecodeError, RecursionError) as cause:
+        raise PlanError(f"{path}: not valid TOML: {cause}") from None
+    inherits = document.pop("inherits", [])
+    names = [inherits] if isinstance(inherits, str) else inherits
+    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+        raise PlanError(f'{path}: inherits: list file names, such as ["_shared.toml"]')
+    layers: list[tuple[Path, Document]] = []
+    for name in names:
+        layers += _read_layers(root, Path(os.path.normpath(path.parent / name)), files, (*heirs, path))
+        if len(layers) + len(heirs) > MAX_INHERITED_FILES:
+            raise PlanError(f"{path}: inherits: over the limit of {MAX_INHERITED_FILES} files")
+    if heirs:
+        document = {key: value for key, value in document.items() if key not in NEVER_INHERITED}
+    return [*layers, (path, document)]
+
+
+def _merge(base: Document, override: Document) -> Document:
+    """Tables merge key by key; any other value, a list too, is replaced."""
+    merged = dict(base)
+    for key, value in override.items():
+        both_tables = isinstance(value, dict) and isinstance(base.get(key), dict)
+        merged[key] = _merge(base[key], value) if both_tables else value
+    return merged
+
+
+def _present(document: Any, location: tuple[str | int, ...]) -> list[str]:
+    """The parts of an error's location that are keys of the document, without pydantic's union tags."""
+    found = []
+    for part in location:
+        in_list = isinstance(document, list) and isinstance(part, int) and part < len(document)
+        if in_list or (isinstance(document, dict) and part in document):
+            found.append(str(part))
+            document = document[part]
+    return found
+
+
+def _describe(
+    error: ErrorDetails, layers: list[tuple[Path, Document]], document: Document, model: type[BaseModel]
+) -> str:
+    location = error["loc"]
+    parts = _present(document, location)
+    file = next(
+        (path for path, layer in reversed(layers) if _present(layer, location) == parts), layers[-1][0]
+    )
+    problem = error["msg"].removeprefix("Value error, ")
+    if error["type"] == "missing":
+        parts, problem = [*parts, str(location[-1])], "is missing. Add it."
+    elif error["type"] == "extra_forbidden":
+        schema = model.model_json_schema()
+        keys = [key for part in [schema, *schema["$defs"].values()] for key in part.get("properties", ())]
+        problem = "is not a key here." + (_suggestion(parts[-1], keys) or " Remove it.")
+    elif parts == ["format"]:
+        problem = f"this version of refute reads format 1, not {error['input']!r}. Upgrade refute."
+    return f"{file}: {'.'.join(parts)}: {problem}" if parts else f"{file}: {problem}"
+
+
+def _suggestion(word: str, known: list[str]) -> str:
+    close = difflib.get_close_matches(word.lower(), [name for name in known if name != word], n=1)
+    return f" Did you mean {close[0]}?" if close else ""

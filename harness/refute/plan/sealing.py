@@ -1,0 +1,124 @@
+"""Seal a plan, and open one only if it is still what was sealed."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from pydantic import AwareDatetime
+
+from refute import project
+from refute.errors import PlanError, SealError
+from refute.files import checksum_listing, content_digest, now, sha256, write_atomically
+from refute.plan.base import BasePlan, ProjectPath, Sha256
+from refute.plan.deviations import Deviation, read_deviations
+from refute.plan.reading import PlanText, read_plan
+from refute.plan.schema import Plan
+from refute.records import Record
+
+
+class Seal(Record):
+    format: Literal[1] = 1
+    study: str
+    # The plan's hash: that of the `sha256sum` listing of `files`.
+    sha256: Sha256
+    sealed_at: AwareDatetime
+    files: dict[ProjectPath, Sha256]
+
+
+@dataclass(frozen=True)
+class SealedPlan:
+    root: Path
+    plan: BasePlan
+    seal: Seal
+    # Every ancestor, each after its own parents.
+    ancestors: tuple["SealedPlan", ...]
+    deviations: tuple[Deviation, ...]
+    # The plan's files, seal and deviations by their paths in the project: enough to open it elsewhere.
+    files: dict[str, bytes]
+
+    @property
+    def study(self) -> str:
+        return self.seal.study
+
+    @property
+    def chain(self) -> tuple["SealedPlan", ...]:
+        return (*self.ancestors, self)
+
+    @property
+    def follows_up(self) -> str | None:
+        earlier = self.plan.amendment and self.plan.amendment.follows_up
+        return f"{project.split_study(self.study)[0]}/{earlier}" if earlier else None
+
+    @property
+    def steering(self) -> Plan:
+        if not isinstance(self.plan, Plan):
+            raise PlanError(f"{self.study} is a {self.plan.kind} study, which has no score table")
+        return self.plan
+
+
+def file_digests(text: PlanText) -> dict[str, str]:
+    return {name: content_digest(name, data) for name, data in sorted(text.files.items())}
+
+
+def plan_digest(text: PlanText) -> str:
+    return sha256(checksum_listing(file_digests(text)))
+
+
+def seal_plan(root: Path, study: str) -> SealedPlan:
+    """Sealing again changes nothing: the first time stands, and an altered plan is refused."""
+    path = project.seal_path(root, study)
+    if not path.exists():
+        text = read_plan(root, study)
+        _open_ancestors(root, study, text.plan, {})
+        seal = Seal(study=study, sha256=plan_digest(text), sealed_at=now(), files=file_digests(text))
+        write_atomically(path, seal.to_bytes())
+    return open_sealed(root, study)
+
+
+def open_sealed(root: Path, study: str) -> SealedPlan:
+    return _open(root, study, {})
+
+
+def _open(root: Path, study: str, opened: dict[str, SealedPlan | None]) -> SealedPlan:
+    if study in opened:
+        if (known := opened[study]) is None:
+            raise SealError(f"{study} is among its own parents")
+        return known
+    opened[study] = None
+    path = project.seal_path(root, study)
+    text = read_plan(root, study)
+    if not path.exists():
+        raise SealError(f"{study} is not sealed. When its plan is final, run `refute seal {study}`.")
+    seal = Seal.read(path, SealError)
+    digests = file_digests(text)
+    if changed := sorted({name for name, _ in digests.items() ^ seal.files.items()}):
+        raise SealError(
+            f"{', '.join(changed)} changed after {study} was sealed. Restore the sealed text, "
+            f"and make the change in an amendment: `refute seal {study} --amend NAME`."
+        )
+    if (seal.study, seal.sha256) != (study, plan_digest(text)):
+        raise SealError(f"{path} is not the seal of this plan. Restore it from version control.")
+    deviations = read_deviations(root, study, seal.sha256)
+    records: dict[Path, Record] = {path: seal, **deviations}
+    files = text.files | {
+        at.relative_to(root).as_posix(): record.to_bytes() for at, record in records.items()
+    }
+    ancestors = _open_ancestors(root, study, text.plan, opened)
+    sealed = opened[study] = SealedPlan(root, text.plan, seal, ancestors, tuple(deviations.values()), files)
+    return sealed
+
+
+def _open_ancestors(
+    root: Path, study: str, plan: BasePlan, opened: dict[str, SealedPlan | None]
+) -> tuple[SealedPlan, ...]:
+    claim, _ = project.split_study(study)
+    ancestors: dict[str, SealedPlan] = {}
+    for name, pinned in (plan.amendment.parents if plan.amendment else {}).items():
+        parent = _open(root, f"{claim}/{name}", opened)
+        if parent.seal.sha256 != pinned:
+            raise SealError(
+                f"{project.plan_path(root, study)}: amendment.parents.{name} pins {pinned}, "
+                f"but that plan's hash is {parent.seal.sha256}"
+            )
+        ancestors |= {ancestor.study: ancestor for ancestor in parent.chain}
+    return tuple(ancestors.values())

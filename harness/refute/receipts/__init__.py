@@ -1,0 +1,1 @@
+"""Receipts: what a run leaves behind, and how an outsider checks it."""

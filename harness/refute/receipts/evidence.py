@@ -1,0 +1,121 @@
+"""What an experiment records about itself, beside the score table."""
+
+from typing import Literal
+
+from refute.plan.base import Sha256
+from refute.records import Record
+
+
+class Weights(Record):
+    source: str
+    # The whole commit, even where the plan abbreviates it.
+    revision: str | None
+    # Every file that was read: weights, configs, vocabularies and the user's own code.
+    files: dict[str, Sha256]
+
+
+class Reference(Record):
+    """Measured on the reference prompts, without steering."""
+
+    median_norm: float
+    patches: int
+    # None where the featurizer has no encoder, or no decoder.
+    l0: float | None
+    fvu: float | None
+    # Exploratory: FVU by input scale, on the first few images.
+    fvu_by_scale: dict[str, float]
+
+
+class CalibrationPoint(Record):
+    strength: float
+    effect: float
+    subject_drop: float
+
+
+class Response(Record):
+    """How far a scorer moves when the prompt asks for the concept."""
+
+    value: float | None
+    threshold: float | None
+    pairs: int
+
+
+class Steering(Record):
+    """How refute made the images."""
+
+    magnitude: float
+    batch: int
+    reference: Reference
+    # By arm. Empty for a plain direction.
+    densities: dict[str, float]
+    calibration: list[CalibrationPoint]
+    # What the calibration rule picks. It sets the magnitude only if the plan says "calibrated".
+    calibrated_strength: float | None
+    # The share of calibration baselines with a detection, by column. For information only.
+    calibration_coverage: dict[str, float]
+    sensitivity: dict[str, Response]
+
+
+class Difference(Record):
+    """The worst disagreement with the stock path in one quantity. None if the fast path gave no number."""
+
+    value: float | None
+    tolerance: float
+
+    @property
+    def within_tolerance(self) -> bool:
+        return self.value is not None and self.value <= self.tolerance
+
+
+class Maker(Record):
+    """One model, on one device, along one path: what made a stored result."""
+
+    model: str
+    device: str
+    precision: str
+    batch: int
+    path: Literal["fast", "stock"]
+    why_stock: str | None
+    audit: dict[str, Difference]
+    versions: dict[str, str]
+
+    @property
+    def failed_audit(self) -> bool:
+        return not all(difference.within_tolerance for difference in self.audit.values())
+
+
+class Effort(Record):
+    """What this run did itself, leaving out whatever it found in the store."""
+
+    images_made: int = 0
+    # Spent on test images, with the models loaded.
+    steady_seconds: dict[str, float] = {}
+    total_seconds: float = 0
+    peak_gpu_bytes: int = 0
+
+
+class Evidence(Record):
+    rehearsal: bool
+    # By the plan section that pins them.
+    weights: dict[str, Weights]
+    # None if the study took existing images, which refute did not make.
+    steering: Steering | None
+    # By the id that units.csv gives for each stored result.
+    makers: dict[str, Maker]
+    # Test pairs whose steered image, or whose scores, were in the store before the plan was sealed.
+    pairs_imaged_before_seal: int
+    pairs_scored_before_seal: int
+    effort: Effort
+
+    def notes(self) -> list[str]:
+        """What a reader of the verdict line must know."""
+        earlier = {"images": self.pairs_imaged_before_seal, "scores": self.pairs_scored_before_seal}
+        notes = []
+        if self.steering is None:
+            notes.append("refute did not make these images")
+        if any(earlier.values()):
+            existing = " and ".join(name for name, pairs in earlier.items() if pairs)
+            notes.append(f"test {existing} existed before the plan was sealed")
+        if failed := sorted({maker.model for maker in self.makers.values() if maker.failed_audit}):
+            notes.append(f"the fast path failed its audit for {', '.join(failed)}, so the stock path ran")
+        return notes

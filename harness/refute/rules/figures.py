@@ -1,0 +1,103 @@
+"""Reported and exploratory figures. None of them can change a verdict."""
+
+from itertools import combinations
+
+import numpy as np
+from pydantic import JsonValue
+
+from refute.plan.schema import Plan
+from refute.rules import crops, whole_image
+from refute.rules.base import Figures, baseline_sd, false_positives, figure
+from refute.scores import Floats, ScoreTable
+from refute.stats import size_control
+
+# For the intervals that are drawn beside whole-image effects, which no rule uses.
+DISPLAY_RESAMPLES = 2000
+DISPLAY_PERCENTILES = (2.5, 97.5)
+
+
+def whole_image_figures(table: ScoreTable, plan: Plan) -> Figures:
+    weights = size_control.bootstrap_weights(len(table.prompts), DISPLAY_RESAMPLES, plan.rules.seed)
+    scorers: Figures = {}
+    for scorer in plan.scorers:
+        resampled = weights @ crops.pair_changes(table.columns[scorer]).mean(1) / len(table.prompts)
+        intervals = np.percentile(resampled, DISPLAY_PERCENTILES, axis=0).T
+        scorers[scorer] = {
+            "effects": dict(whole_image.mean_effects(table, scorer)),
+            "intervals": dict(zip(table.arms[1:], intervals.tolist(), strict=True)),
+            "false_positives": false_positives(whole_image.CLAIM_RULES, table, plan, scorer),
+            **_breakdown(table, scorer, table.change(scorer, "target")),
+        }
+    return {"scorers": scorers, **_shared(table, plan, np.ones_like(table.values("subject", "target"), bool))}
+
+
+def crop_figures(table: ScoreTable, plan: Plan) -> Figures:
+    kept = ~np.isnan(crops.size_change(table, "target"))
+    detected = ~np.isnan(table.columns["area"])
+    full_frame = table.columns["area"] >= crops.thresholds(plan).full_frame_area
+    scorers: Figures = {}
+    for scorer in plan.scorers:
+        fit, sd = crops.estimates(table, plan, scorer), baseline_sd(table, scorer)
+        scorers[scorer] = {
+            "effects": dict(fit.effects),
+            "intervals": {arm: list(interval) for arm, interval in fit.intervals.items()},
+            "slope": figure(fit.slope),
+            "effect_in_sd": figure(fit.effects.get("target", np.nan) / sd) if sd > 0 else None,
+            "false_positives": false_positives(crops.CONTROL_RULES, table, plan, scorer),
+            **_breakdown(table, scorer, np.where(kept, table.change(scorer, "target"), np.nan)),
+        }
+    return {
+        "scorers": scorers,
+        **_shared(table, plan, kept),
+        "coverage_per_prompt": {
+            prompt: {
+                "baseline": found[:, 0].mean(),
+                "target": found[:, 1].mean(),
+                "steered": found[:, 1:].mean(),
+            }
+            for prompt, found in zip(table.prompts, detected, strict=True)
+        },
+        "area_ratios": {arm: figure(np.exp(_mean(crops.size_change(table, arm)))) for arm in table.arms[1:]},
+        "full_frame_pairs": int((kept & (full_frame[:, :, 0] | full_frame[:, :, 1])).sum()),
+        "exploratory": {
+            "failures_as_whole_images": _refit(table, plan, np.where(detected, table.columns["area"], 1.0)),
+            "without_full_frame_pairs": _refit(
+                table, plan, np.where(full_frame, np.nan, table.columns["area"])
+            ),
+        },
+    }
+
+
+def _mean(values: Floats) -> float:
+    present = values[~np.isnan(values)]
+    return float(present.mean()) if present.size else np.nan
+
+
+def _breakdown(table: ScoreTable, scorer: str, change: Floats) -> Figures:
+    """The target's raw change by prompt and by seed."""
+    return {
+        "baseline_sd": figure(baseline_sd(table, scorer)),
+        "per_prompt": {prompt: figure(_mean(row)) for prompt, row in zip(table.prompts, change, strict=True)},
+        "per_seed": {str(seed): figure(_mean(row)) for seed, row in zip(table.seeds, change.T, strict=True)},
+    }
+
+
+def _shared(table: ScoreTable, plan: Plan, kept: np.ndarray) -> Figures:
+    correlations: Figures = {}
+    for first, second in combinations(plan.scorers, 2):
+        changes = np.array([table.change(scorer, "target")[kept] for scorer in (first, second)])
+        varies = kept.sum() > 1 and bool(np.ptp(changes, axis=1).all())
+        correlations[f"{first}~{second}"] = figure(np.corrcoef(changes)[0, 1]) if varies else None
+    drop = -float(table.change("subject", "target").mean()) if "subject" in table.columns else None
+    return {"pairs": int(kept.sum()), "scorer_correlations": correlations, "subject_drop": drop}
+
+
+def _refit(table: ScoreTable, plan: Plan, areas: Floats) -> JsonValue:
+    """The target's size-controlled effect under other areas; None for a scorer that lacks the scores."""
+    sizes = crops.pair_changes(np.log(areas))
+    effects: Figures = {}
+    for scorer in plan.scorers:
+        changes = crops.pair_changes(table.columns[scorer])
+        fit = size_control.fit(changes, sizes, np.ones((1, len(table.prompts))))
+        effects[scorer] = None if np.isnan(changes[~np.isnan(sizes)]).any() else figure(fit.effects[0, 0])
+    return {"pairs": int((~np.isnan(sizes[:, :, 0])).sum()), "effects": effects}

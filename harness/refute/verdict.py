@@ -1,0 +1,92 @@
+"""Findings, verdicts and their exit codes."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple
+
+
+class Verdict(StrEnum):
+    # In order of precedence: over several studies, the first that occurs sets the exit code.
+    NO_VERDICT = "NO VERDICT"
+    INVALID = "INVALID"
+    FAIL = "FAIL"
+    INCONCLUSIVE = "INCONCLUSIVE"
+    PASS = "PASS"
+
+    @property
+    def exit_code(self) -> int:
+        return {"NO VERDICT": 12, "INVALID": 11, "FAIL": 1, "INCONCLUSIVE": 10, "PASS": 0}[self.value]
+
+
+def gravest(verdicts: Iterable[Verdict]) -> Verdict:
+    return min(verdicts, key=list(Verdict).index)
+
+
+class Outcome(StrEnum):
+    PASS = "pass"
+    FAIL = "fail"
+    NOT_ESTIMABLE = "not_estimable"
+
+
+class Check(NamedTuple):
+    """One rule under one scorer, or under none. Each has one finding and one test."""
+
+    rule: str
+    scorer: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.rule}[{self.scorer}]" if self.scorer else self.rule
+
+
+@dataclass(frozen=True)
+class Finding:
+    """What a rule found. A rule's function leaves `rule` and `scorer` for the judge to fill in."""
+
+    outcome: Outcome
+    value: float | None
+    threshold: float | None
+    sentence: str
+    rule: str = ""
+    scorer: str | None = None
+
+    @classmethod
+    def of(cls, holds: bool, value: float, threshold: float, sentence: str) -> "Finding":
+        return cls(Outcome.PASS if holds else Outcome.FAIL, float(value), float(threshold), sentence)
+
+    @classmethod
+    def not_estimable(cls, sentence: str) -> "Finding":
+        return cls(Outcome.NOT_ESTIMABLE, None, None, sentence)
+
+    @property
+    def check(self) -> Check:
+        return Check(self.rule, self.scorer)
+
+    def __str__(self) -> str:
+        return f"{self.outcome:<13} {self.check!s:<21} {self.sentence}"
+
+
+@dataclass(frozen=True)
+class Judgement:
+    verdict: Verdict
+    reason: str
+    findings: tuple[Finding, ...]
+    # Qualifications that belong on the verdict line.
+    notes: tuple[str, ...] = ()
+
+    @property
+    def lacks_coverage(self) -> bool:
+        """Only such a study can be set aside by an amendment that follows it up."""
+        return self.verdict is Verdict.INCONCLUSIVE and any(
+            finding.rule == "coverage" and finding.outcome is Outcome.FAIL for finding in self.findings
+        )
+
+
+def verdict_lines(study: str, judgement: Judgement, notes: Iterable[str] = ()) -> list[str]:
+    """A study's summary: its verdict line, the reason, then each rule."""
+    qualifications = "; ".join([*judgement.notes, *notes])
+    return [
+        f"{study}: {judgement.verdict}" + (f" ({qualifications})" if qualifications else ""),
+        *(f"  {line}" for line in judgement.reason.splitlines()),
+        *(f"  {finding}" for finding in judgement.findings),
+    ]
