@@ -16,6 +16,8 @@ class Thresholds(Section):
     area_columns: ClassVar[tuple[str, ...]] = ()
     # Whether subject drop decides the verdict, or is only reported.
     gates_subject: ClassVar[bool] = False
+    # Whether each scorer must first be shown to respond when the prompt asks for the concept.
+    needs_sensitivity: ClassVar[bool] = False
 
     # Each scorer is in one of these two: in score points, or in SDs of its baseline scores.
     min_effect: dict[str, Positive] = {}
@@ -30,6 +32,10 @@ class Thresholds(Section):
         if scorer in self.min_effect:
             return self.min_effect[scorer]
         return self.min_effect_in_sd[scorer] * baseline_sd
+
+    def sealing_advice(self, controls: int) -> list[str]:
+        """What the author should know before this design is fixed."""
+        return []
 
 
 class WholeImageRules(Thresholds):
