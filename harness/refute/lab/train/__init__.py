@@ -1,0 +1,1 @@
+"""Trains every model of the lab: `python -m refute.lab.train`."""
