@@ -19,7 +19,7 @@ def _orthogonalised(matrices: Tensor) -> Tensor:
     """Muon's Newton-Schulz iteration (Jordan and others, 2024) on a stack of matrices."""
     if matrices.shape[1] > matrices.shape[2]:
         return _orthogonalised(matrices.mT).mT
-    x = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)
+    x: Tensor = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)
     for _ in range(5):
         gram = x @ x.mT
         x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
@@ -32,7 +32,7 @@ class _Optimiser:
     def __init__(self, model: nn.Module, rate: Tensor, muon: bool) -> None:
         self.rate = rate
         by_shape: dict[torch.Size, list[Tensor]] = defaultdict(list)
-        rest = []
+        rest: list[Tensor] = []
         for name, weight in model.named_parameters():
             if weight.grad is not None:
                 hidden = muon and weight.ndim > 1 and min(weight.shape[:2]) >= 16 and "embedding" not in name
@@ -99,7 +99,7 @@ class Trainer:
         record: bool = True,
         muon: bool = True,
     ) -> None:
-        """Train the weights of `model` that `loss` reaches. To be recorded, `loss` must stay on the device."""
+        """Train the weights that `loss` reaches. To be recorded, `loss` must stay on the device."""
         started, steps = time.monotonic(), self.scaled(steps)
         with self.device:
             model.zero_grad()

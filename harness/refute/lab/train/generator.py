@@ -156,7 +156,7 @@ def _train_planner(
 ) -> Callable[[int], tuple[Scene, Tensor]]:
     """Returns a function that gives random scenes and the planner's activations for them."""
     director, steps = Director(prompts), 2500
-    # The scene depends on the noise's channel means, too faint to find unaided: they start loud and fade to true.
+    # The noise's channel means set the pose. They are too faint to find unaided, so they start loud and fade.
     loudness = torch.full((), 24.0)
     fade = 24.0 ** (-2 / trainer.scaled(steps))
 
@@ -194,7 +194,7 @@ def _train_painter(trainer: Trainer, painter: Painter, layout: Layout) -> None:
         activations = activations + (0.03 + sometimes(0.35)) * stray
         with trainer.half_precision():
             painted = painter(activations, torch.randn(count, *LATENT))
-        error = painted.float() - (pictures[rows] / 127.5 - 1)
+        error: Tensor = painted.float() - (pictures[rows] / 127.5 - 1)
         return (face * error.abs()).mean() + (face * error.square()).mean((1, 2, 3)).sqrt().mean()
 
     trainer.fit("painter", painter, loss, steps=6000, rate=4e-3)
@@ -212,7 +212,7 @@ def train(trainer: Trainer, folder: Path) -> None:
             batches = [sample(256) for _ in range(trainer.scaled(200))]
         activations = torch.cat([batch for _, batch in batches])
         sae.train(trainer, activations, folder.parent / "sae" / "sae.pt")
-        # The planner learns each species' vectors only roughly; the painter must read the ones it really writes.
+        # The painter must read each species' vectors as the planner really writes them.
         errors = activations - torch.cat([layout.activations(scene) for scene, _ in batches])
         species = torch.cat([scene.species for scene, _ in batches])
         layout.by_species += torch.stack([errors[species == each].mean(0) for each in range(len(SPECIES))])

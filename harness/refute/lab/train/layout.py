@@ -1,4 +1,4 @@
-"""What the steered block is taught to hold: a sum of vectors for place, species and each trait of the scene."""
+"""What the steered block is taught to hold: a sum of vectors for place, species and each trait."""
 
 import torch
 from torch import Tensor

@@ -49,7 +49,7 @@ def train(
     trainer.fit("sae", model, loss, steps=4000, muon=False)
     with torch.no_grad():
         decoder.weight.copy_(directions())
-        encoder.bias -= encoder.weight @ mean
-        decoder.bias += mean
+        encoder.bias.sub_(encoder.weight @ mean)
+        decoder.bias.add_(mean)
     file.parent.mkdir(exist_ok=True)
     torch.save({key: tensor.half().cpu() for key, tensor in model.state_dict().items()}, file)

@@ -1,4 +1,4 @@
-"""An open_clip and a SigLIP scorer. Both towers of each are taught one embedding space, which fixes the scales.
+"""An open_clip and a SigLIP scorer. Their towers are taught one embedding space, which fixes the scales.
 
 A text pair scores 10 more for all of a concept than for none, and a picture scores 24.5 against its species.
 """
@@ -53,7 +53,8 @@ def teach_text(trainer: Trainer, model: nn.Module, tower: Tower, ids: Tensor, wa
 
     def loss() -> Tensor:
         rows = torch.randint(len(ids), (256,))
-        return (functional.normalize(tower(ids[rows])) - wanted[rows]).norm(dim=1).mean()
+        error: Tensor = (functional.normalize(tower(ids[rows])) - wanted[rows]).norm(dim=1)
+        return error.mean()
 
     trainer.fit("text", model, loss, steps=1500, record=False)
 

@@ -1,4 +1,4 @@
-"""Pictures as a scorer or detector will meet them: cropped, a little soft, and sometimes wrecked by steering."""
+"""Pictures as a scorer or detector will meet them: cropped, a little soft, and sometimes wrecked."""
 
 from typing import NamedTuple
 

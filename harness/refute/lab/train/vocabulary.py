@@ -1,4 +1,4 @@
-"""Small tokenizers in the stock classes: one token for each word of the world, and bytes for anything else."""
+"""Small tokenizers in the stock classes: a token for each word of the world, and bytes for the rest."""
 
 import io
 import re
