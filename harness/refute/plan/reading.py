@@ -13,6 +13,7 @@ from pydantic_core import ErrorDetails
 from refute import limits, project
 from refute.errors import PlanError
 from refute.files import decode, read_bytes
+from refute.kinds import plan_type
 from refute.plan.base import BasePlan
 from refute.plan.schema import Plan
 
@@ -27,10 +28,6 @@ class PlanText:
     plan: BasePlan
     # Every file that a seal covers, by its path in the project.
     files: dict[str, bytes]
-
-
-def plan_type(kind: object) -> type[BasePlan]:
-    return Plan
 
 
 def read_plan(root: Path, study: str) -> PlanText:

@@ -134,6 +134,11 @@ class Plan(BasePlan):
             raise ValueError(f"the {self.rules.set} rules take {needs[len(self.rules.area_columns)]}")
         if bool(self.detectors) != (self.measure.crop_scale is not None):
             raise ValueError("measure.crop_scale is required with a detector, and has no use without one")
+        if self.rules.needs_sensitivity and self.calibration and not self.calibration.sensitivity:
+            raise ValueError(
+                f"calibration.sensitivity is missing. The {self.rules.set} rules need it, such as "
+                '{ present = "{prompt} with its mouth wide open" }.'
+            )
         checks = self.checks()
         if len(set(checks)) < len(checks):
             raise ValueError("rules.own: a built-in rule has that name. Choose another.")

@@ -5,6 +5,8 @@ import uuid
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from pydantic import TypeAdapter
+
 from refute import project
 from refute.errors import ReceiptError
 from refute.files import canonical, checksum_listing, content_digest, now
@@ -30,6 +32,13 @@ class StudyResult:
     @property
     def evidence_notes(self) -> list[str]:
         return self.evidence.notes() if self.evidence else []
+
+    def to_json(self) -> str:
+        return TypeAdapter(StudyResult).dump_json(self).decode()
+
+    @staticmethod
+    def from_json(text: str) -> "StudyResult":
+        return TypeAdapter(StudyResult).validate_json(text)
 
 
 def read_receipt(run: Path) -> Receipt:

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from refute import limits
+from refute import kinds, limits
 from refute.errors import ReceiptError, RefuteError, TableError
 from refute.files import checksum_listing, content_digest, read_bytes
+from refute.plan.schema import Plan
 from refute.plan.sealing import SealedPlan, open_sealed
 from refute.receipts.runs import StudyResult, parent_receipt_name, read_receipt
 from refute.receipts.schema import CHECKSUMS, RECEIPT, SCORES, SEALED, Claim, Receipt
@@ -119,7 +120,9 @@ def _check_verdict(run: Path, sealed: SealedPlan, result: Verification, run_plan
 
 
 def _rejudge(run: Path, sealed: SealedPlan, result: Verification, run_plan_code: bool) -> StudyResult:
-    plan = sealed.steering
+    plan = sealed.plan
+    if not isinstance(plan, Plan):
+        return kinds.rejudge(run, sealed)
     if result.receipt.evidence is None:
         raise ReceiptError(f"{RECEIPT} does not say which weights made the scores")
     given = {}

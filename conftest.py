@@ -1,0 +1,13 @@
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def models(tmp_path_factory):
+    """A folder of shrunken models, for --refute-models. Tests that change one copy it first."""
+    from tests.support.shrunken import build_all
+
+    return build_all(tmp_path_factory.mktemp("models"))

@@ -1,0 +1,148 @@
+"""One device and the models that are loaded on it."""
+
+import gc
+import socket
+import time
+from collections.abc import Callable, Collection
+from contextlib import nullcontext
+from functools import partial
+from typing import Any
+
+import torch
+
+from refute.errors import ExperimentError, ModelError
+from refute.experiment.engines import BoxMeter, Painter, ScoreMeter, choose_path
+from refute.experiment.jobs import Detect, Inputs, Job, Model, Observe, Output, Pending, Render, Rig, Score
+from refute.experiment.reference import observe
+from refute.experiment.settings import Settings
+from refute.files import sha256
+from refute.models.detectors import DETECTORS
+from refute.models.featurizers import load_featurizer
+from refute.models.featurizers.base import Featurizer
+from refute.models.generator import Generator
+from refute.models.library import Library
+from refute.models.loading import Loading, quieten_libraries
+from refute.models.scorers import SCORERS
+from refute.models.sites import site_shape
+from refute.plan.models import DetectorSpec, FeaturizerSpec, GeneratorSpec, ScorerSpec
+
+
+def find_device(settings: Settings) -> torch.device:
+    advice = (
+        "Run it on a machine that has one, or pass --refute-device cpu, which is very slow for a large model."
+    )
+    if settings.device == "mps" and not torch.backends.mps.is_available():
+        raise ExperimentError(f"no GPU: torch finds no MPS device. {advice}")
+    if settings.device_type != "cuda":
+        return torch.device(settings.device)
+    if not torch.cuda.is_available():
+        raise ExperimentError(f"no GPU: this study needs a CUDA device, and torch finds none. {advice}")
+    count, index = torch.cuda.device_count(), settings.device.partition(":")[2]
+    if index and int(index) >= count:
+        raise ExperimentError(f"--refute-device {settings.device}: choose from cuda:0 to cuda:{count - 1}")
+    return torch.device("cuda", int(index) if index else settings.worker % count)
+
+
+class Bench:
+    def __init__(self, settings: Settings, library: Library) -> None:
+        quieten_libraries()
+        self.settings, self.library, self.device = settings, library, find_device(settings)
+        # Loading and auditing, which steady-state figures leave out.
+        self.setup_seconds = 0.0
+        self._engines: dict[tuple[str, int | None], Any] = {}
+
+    @property
+    def name(self) -> str:
+        """The same for every process that uses this device, however each numbers it."""
+        if self.device.type == "cuda":
+            return f"cuda-{torch.cuda.get_device_properties(self.device).uuid}"
+        return f"{self.device.type}-{sha256(socket.gethostname().encode())[:12]}"
+
+    @property
+    def peak_bytes(self) -> int:
+        return torch.cuda.max_memory_reserved(self.device) if self.device.type == "cuda" else 0
+
+    def start(self, job: Job, inputs: Inputs | None) -> Pending:
+        try:
+            with (
+                torch.no_grad(),
+                torch.cuda.device(self.device) if self.device.type == "cuda" else nullcontext(),
+            ):
+                began = time.perf_counter()
+                start = self._prepare(job, inputs)
+                self.setup_seconds += time.perf_counter() - began
+                return start()
+        except torch.OutOfMemoryError:
+            raise ExperimentError(
+                f"{self.device} ran out of memory. Finished work is stored: free the GPU and run the same command "
+                "again. The batch is not made smaller, as that would change pixels; an amendment can lower model.batch."
+            ) from None
+
+    def keep_only(self, models: Collection[Model]) -> None:
+        wanted = {model.identity for model in models}
+        kept = {key: engine for key, engine in self._engines.items() if key[0] in wanted}
+        if len(kept) < len(self._engines):
+            self._engines = kept
+            if self.device.type != "cpu":
+                gc.collect()
+                torch.accelerator.empty_cache()
+
+    def _prepare(self, job: Job, inputs: Inputs | None) -> Callable[[], Pending]:
+        if isinstance(job, Observe):
+            return partial(self._observe, job, *self._rig(job.rig))
+        if isinstance(job, Render):
+            painter, featurizer = self._rig(job.rig)
+            painter.prepare(job, featurizer)
+            return partial(painter.start, job)
+        assert isinstance(job, Detect | Score) and inputs is not None
+        spec = job.model.spec
+        why_stock = "existing images may be of any size" if job.batch is None else self._why_stock
+
+        def build(loading: Loading) -> BoxMeter | ScoreMeter:
+            if isinstance(job, Detect) and isinstance(spec, DetectorSpec):
+                return BoxMeter(DETECTORS[spec.kind](spec, loading), job, inputs, self.device, why_stock)
+            assert isinstance(job, Score) and isinstance(spec, ScorerSpec)
+            return ScoreMeter(SCORERS[spec.kind](spec, loading), job, inputs, self.device, why_stock)
+
+        return partial(self._engine(job.model, job.batch, build).start, job, inputs)
+
+    @property
+    def _why_stock(self) -> str | None:
+        return "--refute-stock was given" if self.settings.stock else None
+
+    def _rig(self, rig: Rig) -> tuple[Painter, Featurizer]:
+        spec, sae = rig.generator.spec, rig.featurizer.spec
+        assert isinstance(spec, GeneratorSpec) and isinstance(sae, FeaturizerSpec)
+        painter = self._engine(
+            rig.generator, None, lambda loading: Painter(Generator(spec, loading), self._why_stock)
+        )
+
+        def build(loading: Loading) -> Featurizer:
+            generator = painter.generator
+            return load_featurizer(
+                sae, loading, site_shape(generator.pipeline.unet, rig.site, generator.latent_side)[0]
+            )
+
+        return painter, self._engine(rig.featurizer, None, build)
+
+    def _observe(self, job: Observe, painter: Painter, featurizer: Featurizer) -> Pending:
+        spec, generator = job.rig.featurizer.spec, painter.generator
+        assert isinstance(spec, FeaturizerSpec)
+        value = observe(generator, featurizer, job.rig.site, job.pairs, difference=spec.reads_difference)
+        why_stock = "reference activations are always taken the stock way"
+        _, maker = choose_path(
+            job.rig.generator, self.device, 1, (generator.dtype,) * 2, why_stock, lambda: (None, {})
+        )
+        return lambda: Output(value, maker)
+
+    def _engine(self, model: Model, batch: int | None, build: Callable[[Loading], Any]) -> Any:
+        key = (model.identity, batch)
+        if key not in self._engines:
+            self._engines = {other: engine for other, engine in self._engines.items() if other[0] != key[0]}
+            folder, weights = self.library.fetch(model.spec)
+            if weights.files != model.weights.files:
+                raise ModelError(
+                    f"{model.spec.label}: the files in {folder} are not the ones that this run began with"
+                )
+            self._engines[key] = build(Loading(folder, self.device, self.settings.rehearse, model.code))
+        return self._engines[key]

@@ -1,0 +1,218 @@
+"""Units of work. Each names everything that its result depends on, and can be sent to another machine."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from refute.files import content_digest, json_digest
+from refute.pictures import Crop, Pixels, decode_png
+from refute.plan.design import Mask
+from refute.plan.models import Source
+from refute.receipts.evidence import Maker, Weights
+from refute.store import Store
+
+# Raise it whenever the same inputs would give other pixels or scores.
+METHOD = 1
+# These say where a model came from, or are applied afterwards. What was loaded is given by the files' hashes.
+NOT_IDENTITY = {"repo", "revision", "package", "path", "sha256", "threshold"}
+# Pillow and zlib release the interpreter lock, so these threads work while the device does.
+CODECS = ThreadPoolExecutor(min(os.cpu_count() or 1, 16), "refute-png")
+
+
+@dataclass(frozen=True)
+class Model:
+    """A plan's section, with the files that it resolved to."""
+
+    section: str
+    spec: Source
+    weights: Weights
+    code: Mapping[str, bytes]
+
+    @cached_property
+    def identity(self) -> str:
+        code = [content_digest(name, source) for name, source in self.code.items()]
+        return json_digest([self.spec.model_dump(exclude=NOT_IDENTITY), self.weights.files, code])
+
+
+class Arm(NamedTuple):
+    """What is added: a feature's unit direction or a seeded random one, times `magnitude`."""
+
+    name: str
+    magnitude: float = 0.0
+    feature: int | None = None
+    random: tuple[int, int] | None = None
+
+
+@dataclass(frozen=True)
+class Rig:
+    """A generator, and where it is steered."""
+
+    generator: Model
+    featurizer: Model
+    site: str
+    mask: Mask
+    mask_image: bytes | None
+    at_steps: tuple[int, ...] | None
+    # A calibration prompt and seed.
+    audit_pair: tuple[str, int]
+
+    @cached_property
+    def identity(self) -> str:
+        image = self.mask_image and content_digest("mask", self.mask_image)
+        models = [self.generator.identity, self.featurizer.identity]
+        return json_digest([models, self.site, self.mask.box, image, self.at_steps])
+
+
+class Output(NamedTuple):
+    value: Any
+    maker: Maker
+    pngs: tuple[bytes, ...] = ()
+
+
+# Waits for the device and finishes the job. It is called on another thread, while the next job starts.
+Pending = Callable[[], Output]
+
+
+class Pictures(NamedTuple):
+    pngs: list[bytes]
+    # (image, height, width, 3), for the fast path.
+    stack: Pixels | None
+
+
+class Inputs(NamedTuple):
+    pictures: Pictures
+    audit: Pictures
+
+
+@dataclass(frozen=True)
+class Job(ABC):
+    stage: ClassVar[str]
+    # The kind of device, and whether the fast path is allowed.
+    context: tuple[str, bool]
+
+    @cached_property
+    def key(self) -> str:
+        return json_digest([METHOD, self.stage, self.context, self.depends_on()])
+
+    @property
+    @abstractmethod
+    def size(self) -> int:
+        """In images."""
+
+    @abstractmethod
+    def depends_on(self) -> list[Any]: ...
+
+    def load(self, store: Store, *, decode: bool = True) -> Inputs | None:
+        return None
+
+
+@dataclass(frozen=True)
+class Observe(Job):
+    """Measure the median patch norm and each feature's density."""
+
+    stage = "reference"
+    rig: Rig
+    pairs: tuple[tuple[str, int], ...]
+
+    @property
+    def size(self) -> int:
+        return len(self.pairs)
+
+    def depends_on(self) -> list[Any]:
+        return [self.rig.generator.identity, self.rig.featurizer.identity, self.rig.site, self.pairs]
+
+
+@dataclass(frozen=True)
+class Render(Job):
+    """Make one (prompt, seed) in all its arms."""
+
+    stage = "images"
+    rig: Rig
+    prompt: str
+    seed: int
+    arms: tuple[Arm, ...]
+
+    @property
+    def size(self) -> int:
+        return len(self.arms)
+
+    def depends_on(self) -> list[Any]:
+        return [self.rig.identity, self.prompt, self.seed, [arm[1:] for arm in self.arms]]
+
+
+@dataclass(frozen=True)
+class Measurement(Job):
+    """Both images of a pair are always in one job, so they never meet different devices or paths."""
+
+    model: Model
+    images: tuple[str, ...]
+    # What the fast path pads each batch to. None for images of any size, which take the stock path.
+    batch: int | None
+    audit_images: tuple[str, ...]
+    # For messages.
+    labels: tuple[str, ...] = field(compare=False)
+
+    @property
+    def size(self) -> int:
+        return len(self.images)
+
+    def load(self, store: Store, *, decode: bool = True) -> Inputs:
+        stacked = decode and self.batch is not None
+        return Inputs(_pictures(store, self.images, stacked), _audit_pictures(store, self.audit_images))
+
+
+@dataclass(frozen=True)
+class Detect(Measurement):
+    """Find each image's best box, whatever its score."""
+
+    stage = "boxes"
+
+    def depends_on(self) -> list[Any]:
+        return [self.model.identity, self.images, self.batch]
+
+
+@dataclass(frozen=True)
+class Score(Measurement):
+    """Give each image, or its crop, a score and, if `prompts` are given, its likeness to its own prompt."""
+
+    stage = "scores"
+    texts: tuple[str, str]
+    prompts: tuple[str, ...] | None
+    # None stands for a whole image.
+    crops: tuple[Crop | None, ...]
+
+    def depends_on(self) -> list[Any]:
+        return [self.model.identity, self.images, self.batch, self.texts, self.prompts, self.crops]
+
+
+def stack_pngs(pngs: list[bytes]) -> Pixels:
+    width, height = decode_png(pngs[0]).size
+    stack = np.empty((len(pngs), height, width, 3), np.uint8)
+
+    def fill(index: int) -> None:
+        stack[index] = np.asarray(decode_png(pngs[index]))
+
+    list(CODECS.map(fill, range(len(pngs))))
+    return stack
+
+
+def _pictures(store: Store, images: tuple[str, ...], stacked: bool) -> Pictures:
+    pngs = [store.read_image(image) for image in images]
+    return Pictures(pngs, stack_pngs(pngs) if stacked else None)
+
+
+@lru_cache(maxsize=1)
+def _audit_pictures(store: Store, images: tuple[str, ...]) -> Pictures:
+    return _pictures(store, images, stacked=False)
+
+
+def even_batch(count: int, most: int) -> int:
+    """The least batch size that takes no more batches than `most` would."""
+    batches = -(-count // most)
+    return -(-count // batches)

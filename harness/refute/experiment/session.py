@@ -1,0 +1,67 @@
+"""What the studies of one process share: the store, the checked files, and the device with its models."""
+
+import sys
+from collections.abc import Collection
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Self
+
+from filelock import Timeout
+
+from refute.experiment.jobs import Model
+from refute.experiment.runner import Worker
+from refute.experiment.settings import Settings
+from refute.models.library import Library
+from refute.plan.schema import Plan
+from refute.receipts.evidence import Weights
+from refute.store import Store
+
+
+class Experiment:
+    def __init__(self, settings: Settings, root: Path) -> None:
+        self.settings = settings
+        self.store = Store(settings.rehearsal) if settings.rehearsal else Store.of(settings.artifacts)
+        self.library = Library(self.store, root, settings.models, rehearse=settings.rehearse)
+        self.remote_workers = 0
+        self._worker: Worker | None = None
+        self._held = ExitStack()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
+
+    def worker(self) -> Worker:
+        """The first call takes the device, waiting if another process has its models there."""
+        if self._worker is None:
+            from refute.experiment.bench import Bench
+
+            bench = Bench(self.settings, self.library)
+            lock = self.store.lock(f"device-{bench.name}")
+            try:
+                lock.acquire(blocking=False)
+            except Timeout:
+                print(f"refute: waiting for another process to finish with {bench.device}", file=sys.stderr)
+                lock.acquire()
+            self._held.callback(lock.release)
+            self._held.callback(bench.keep_only, ())
+            self._worker = bench
+        return self._worker
+
+    def check(self, plan: Plan) -> dict[str, Weights]:
+        """Check the device, then the plan against its models, and get their files."""
+        from refute.experiment.preflight import preflight
+
+        self.worker()
+        with self.store.lock("downloads"):
+            return preflight(plan, self.library)
+
+    def keep_only(self, models: Collection[Model]) -> None:
+        if self._worker:
+            self._worker.keep_only(models)
+
+    def release(self) -> None:
+        """Unload every model and give up the device."""
+        self._worker = None
+        self._held.close()

@@ -1,0 +1,135 @@
+"""Run one sealed steering study, from its plan to its judgement."""
+
+import time
+from pathlib import Path
+
+import numpy as np
+
+from refute import usercode
+from refute.experiment import calibration
+from refute.experiment.apparatus import TEST, Apparatus, Unit
+from refute.experiment.controls import choose_controls, study_arms
+from refute.experiment.existing import import_images
+from refute.experiment.measuring import Columns, study_columns, table_text, whole_image_columns
+from refute.experiment.session import Experiment
+from refute.files import json_digest
+from refute.plan.sealing import SealedPlan
+from refute.receipts.evidence import Effort, Evidence, Maker, Steering
+from refute.receipts.runs import StudyResult
+from refute.receipts.schema import CALIBRATION_SCORES, SCORES, UNITS
+from refute.rules.judge import figures, judge
+from refute.scores import parse_table
+from refute.store import Entry
+from refute.tabular import write_rows
+from refute.verdict import Judgement, Verdict
+
+REHEARSAL = "This was a rehearsal on random weights. Run without --refute-rehearse for a verdict."
+MAKER_ID_LENGTH = 12
+
+
+def run_study(sealed: SealedPlan, experiment: Experiment) -> StudyResult:
+    began, plan = time.perf_counter(), sealed.steering
+    for reference in plan.rules.own.values():
+        usercode.load(reference, plan.files)
+    origins: Columns = {}
+    steering, files, imported = None, {}, list[str]()
+    if plan.images:
+        units, origins, imported = import_images(sealed.root, plan, experiment.store)
+        apparatus = Apparatus(experiment, plan, sealed.study)
+    else:
+        apparatus = Apparatus(experiment, plan, sealed.study)
+        units, steering, files[CALIBRATION_SCORES] = _make_images(apparatus)
+    whole = None if plan.rules.max_subject_drop is None else whole_image_columns(apparatus, units, TEST)
+    columns = study_columns(apparatus, units, TEST, whole) | ({"subject": whole["subject"]} if whole else {})
+    files[SCORES] = table_text(units, columns | origins)
+    # Judged from the very text that the receipt hashes, as an outsider will judge it.
+    table = parse_table(files[SCORES].encode(), Path(SCORES), plan)
+    judgement, reported = judge(table, plan), figures(table, plan)
+    if experiment.settings.rehearse:
+        judgement, reported = Judgement(Verdict.NO_VERDICT, REHEARSAL, ()), {}
+    files[UNITS] = _units_text(apparatus, imported)
+    return StudyResult(judgement, reported, _evidence(sealed, apparatus, units, steering, began), files)
+
+
+def _make_images(apparatus: Apparatus) -> tuple[list[Unit], Steering, str]:
+    plan, rehearse = apparatus.plan, apparatus.experiment.settings.rehearse
+    assert plan.calibration and plan.featurizer and apparatus.batch
+    reference, active = apparatus.reference()
+    if rehearse and active:
+        # Most features of a random SAE never fire.
+        active = [count + 1 for count in active]
+    controls = choose_controls(plan, active)
+    trials = calibration.render_strengths(apparatus, reference.median_norm)
+    whole = whole_image_columns(apparatus, trials, calibration.PHASE)
+    points = calibration.curve(plan.calibration.strengths, whole)
+    magnitude = calibration.choose_magnitude(plan, points, reference.median_norm, rehearse=rehearse)
+    responses = calibration.sensitivity(apparatus)
+    arms = study_arms(plan, controls, magnitude)
+    units = apparatus.render(plan.data.pairs(), arms, TEST)
+    apparatus.unload_generator()
+    columns = study_columns(apparatus, trials, calibration.PHASE, whole)
+    is_sae = active is not None and plan.featurizer.kind != "direction"
+    steering = Steering(
+        magnitude=magnitude,
+        batch=apparatus.batch,
+        reference=reference,
+        densities={
+            arm.name: active[arm.feature] / reference.patches
+            for arm in arms
+            if is_sae and active and arm.feature is not None
+        },
+        calibration=points,
+        calibrated_strength=calibration.best_strength(points, plan.rules.max_subject_drop),
+        calibration_coverage={
+            column: float(np.mean([area is not None for area in columns[column][:: 1 + len(points)]]))
+            for column in plan.detectors
+        },
+        sensitivity=responses,
+    )
+    return units, steering, table_text(trials, columns | whole)
+
+
+def _maker_id(entry: Entry) -> str:
+    return json_digest(entry.maker)[:MAKER_ID_LENGTH]
+
+
+def _units_text(apparatus: Apparatus, imported: list[str]) -> str:
+    rows = [[*where, _maker_id(entry), entry.key] for *where, entry in apparatus.ledger.used]
+    rows += [[TEST, "import", "", None, "", key] for key in imported]
+    return write_rows(["phase", "stage", "prompt", "seed", "maker", "key"], rows).decode()
+
+
+def _evidence(
+    sealed: SealedPlan, apparatus: Apparatus, units: list[Unit], steering: Steering | None, began: float
+) -> Evidence:
+    ledger, store, sealed_at = apparatus.ledger, apparatus.experiment.store, sealed.seal.sealed_at.timestamp()
+    earlier = [
+        (stage, prompt, seed)
+        for phase, stage, prompt, seed, entry in ledger.used
+        if phase == TEST and entry.created_at < sealed_at
+    ]
+    imaged = {(prompt, seed) for stage, prompt, seed in earlier if stage == "images"}
+    if steering:
+        # Another plan, with other controls, may have made the very same steered image.
+        made_at = {
+            (unit.prompt, unit.seed): store.image_path(unit.images["target"]).stat().st_mtime
+            for unit in units
+        }
+        imaged |= {pair for pair, moment in made_at.items() if moment < sealed_at}
+    makers = {_maker_id(entry): entry.maker for *_, entry in ledger.used}
+    return Evidence(
+        rehearsal=apparatus.experiment.settings.rehearse,
+        weights=apparatus.weights,
+        steering=steering,
+        makers={name: Maker.model_validate(maker) for name, maker in makers.items()},
+        pairs_imaged_before_seal=len(imaged),
+        pairs_scored_before_seal=len(
+            {(prompt, seed) for stage, prompt, seed in earlier if stage != "images"}
+        ),
+        effort=Effort(
+            images_made=ledger.images_made,
+            steady_seconds=ledger.steady_seconds,
+            total_seconds=time.perf_counter() - began,
+            peak_gpu_bytes=ledger.peak_bytes,
+        ),
+    )

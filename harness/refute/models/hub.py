@@ -1,0 +1,59 @@
+"""The few things that refute asks of the Hugging Face hub. Its client is imported only when one is asked."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
+
+from refute.errors import ModelError
+
+
+@contextmanager
+def _asking(repo: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as cause:
+        detail = str(cause).partition("\n")[0]
+        raise ModelError(
+            f"cannot get {repo} from the hub ({type(cause).__name__}: {detail}). Check the network and your "
+            f"access, or put its files in DIR/{repo.partition('/')[2]}/ and pass --refute-models DIR."
+        ) from cause
+
+
+def list_files(repo: str, revision: str) -> tuple[str, list[str]]:
+    """The whole commit that `revision` abbreviates, and its files."""
+    from huggingface_hub import model_info
+
+    with _asking(repo):
+        info = model_info(repo, revision=revision)
+    if not info.sha or not info.sha.startswith(revision):
+        raise ModelError(f"{repo}: the hub answered with commit {info.sha}, but the plan pins {revision}")
+    return info.sha, [file.rfilename for file in info.siblings or []]
+
+
+def describe(repo: str, commit: str, name: str) -> tuple[int, str]:
+    """A file's size and the hash that the hub publishes: a sha256 for a large file, else git's blob id."""
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url
+
+    with _asking(repo):
+        metadata = get_hf_file_metadata(hf_hub_url(repo, name, revision=commit))
+    return metadata.size or 0, metadata.etag or ""
+
+
+def cache_folder() -> Path:
+    from huggingface_hub import constants
+
+    return Path(constants.HF_HUB_CACHE)
+
+
+def snapshot_folder(repo: str, commit: str) -> Path:
+    return cache_folder() / f"models--{repo.replace('/', '--')}" / "snapshots" / commit
+
+
+def download(repo: str, commit: str, name: str) -> None:
+    """Put a file in `snapshot_folder`."""
+    from huggingface_hub import hf_hub_download
+
+    if ".." in PurePosixPath(name).parts:
+        raise ModelError(f"{repo} lists a file outside itself: {name}")
+    with _asking(repo):
+        hf_hub_download(repo, name, revision=commit)

@@ -1,0 +1,181 @@
+"""Turn a plan's pins into checked files on disk. Nothing here imports torch."""
+
+import hashlib
+import importlib.util
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from refute.errors import ModelError
+from refute.files import json_digest
+from refute.models import hub
+from refute.models.layouts import Layout, layout
+from refute.plan.models import Source
+from refute.receipts.evidence import Weights
+from refute.store import Store
+
+WHOLE_COMMIT = 40
+# transformers and diffusers would read what these point to, in place of the file that was hashed.
+REDIRECTING_FILES = ("*.safetensors.index*.json", "adapter_config.json")
+
+
+@dataclass(frozen=True)
+class Location:
+    folder: Path
+    layout: Layout
+    # Set if missing files can be downloaded.
+    commit: str | None
+
+
+class Library:
+    def __init__(self, store: Store, root: Path, models: Path | None, *, rehearse: bool = False) -> None:
+        if models and not models.is_dir():
+            raise ModelError(f"--refute-models: there is no folder {models}")
+        self.store, self.root, self.models, self.rehearse = store, root, models, rehearse
+
+    def recall(self, source: Source) -> Weights | None:
+        """What `fetch` found before, if the files are unchanged since. It needs no network and hashes nothing."""
+        entry = self.store.get(self._fetched_key(source))
+        return Weights.model_validate(entry.value) if entry else None
+
+    def fetch_small(self, source: Source) -> Path:
+        location = self._locate(source)
+        self._ensure(source, location, location.layout.small)
+        return location.folder
+
+    def bytes_to_download(self, source: Source) -> int:
+        location = self._locate(source)
+        if not (source.repo and location.commit):
+            return 0
+        absent = [name for name in location.layout.weights if not (location.folder / name).exists()]
+        return sum(self._describe(source.repo, location.commit, name)[0] for name in absent)
+
+    def fetch(self, source: Source, *, pinning: bool = False) -> tuple[Path, Weights]:
+        """The model's folder, every weight file checked. `pinning` is for finding the hashes to put in a plan."""
+        location = self._locate(source)
+        names = [*location.layout.small, *location.layout.weights]
+        self._ensure(source, location, names)
+        with ThreadPoolExecutor() as pool:
+            digests = dict(
+                zip(names, pool.map(self._digest, (location.folder / n for n in names)), strict=True)
+            )
+        if not (self.rehearse or pinning):
+            if unused := sorted(source.sha256.keys() - digests.keys()):
+                raise ModelError(f"{source.label}: the plan pins {unused[0]}, but the files used are {names}")
+            for name in dict.fromkeys([*location.layout.weights, *source.sha256]):
+                self._check(source, location.folder / name, name, digests[name])
+        weights = Weights(
+            source=source.label, revision=location.commit or self._commit(source), files=digests
+        )
+        self.store.put(self._fetched_key(source), weights.model_dump())
+        return location.folder, weights
+
+    def _check(self, source: Source, path: Path, name: str, digest: str) -> None:
+        if name in source.sha256:
+            expected, authority = source.sha256[name], "the plan pins"
+        elif source.repo and source.revision:
+            try:
+                expected = self._describe(source.repo, self._listing(source)[0], name)[1]
+            except ModelError as cause:
+                raise ModelError(
+                    f"{path} cannot be checked: the plan gives no hash for it, and the hub, which publishes one, "
+                    "did not answer. Run once with access to the hub, or pin its sha256 in an amendment."
+                ) from cause
+            authority = "the hub publishes"
+            if len(expected) == WHOLE_COMMIT:
+                data = path.read_bytes()
+                digest = hashlib.sha1(b"blob %d\0%b" % (len(data), data)).hexdigest()
+        else:
+            raise ModelError(f'{source.label}: {name} is not pinned. Add "{name}" = "{digest}" to sha256.')
+        if digest != expected:
+            raise ModelError(
+                f"{path} has hash {digest}, but {authority} {expected}. Delete it and get it again."
+            )
+
+    def _local_folder(self, source: Source) -> Path | None:
+        if source.package:
+            package = importlib.util.find_spec(source.package.partition(".")[0])
+            if not package or not package.origin:
+                raise ModelError(f"{source.label}: the package {source.package} is not installed")
+            return Path(package.origin).parent.joinpath(*source.package.split(".")[1:], source.path or "")
+        if source.path:
+            return self.root / Path(source.path).expanduser()
+        if source.repo and self.models and (folder := self.models / source.repo.partition("/")[2]).is_dir():
+            return folder
+        return None
+
+    def _locate(self, source: Source) -> Location:
+        if folder := self._local_folder(source):
+            commit, listing = None, _files_in(folder)
+        elif source.repo and source.revision:
+            try:
+                commit, listing = self._listing(source)
+                folder = hub.snapshot_folder(source.repo, commit)
+            except ModelError:
+                # Without a network, an earlier download serves: its weights are checked all the same.
+                commit, folder = None, hub.snapshot_folder(source.repo, source.revision)
+                if not (listing := _files_in(folder)):
+                    raise
+        else:
+            commit, folder, listing = None, self.root, []
+        needed = layout(source, listing)
+        if self.rehearse and not source.code:
+            needed = Layout(needed.small, [])
+        if absent := [name for name in [*needed.small, *needed.weights] if name not in listing]:
+            raise ModelError(f"{source.repo if commit else folder} lacks {', '.join(absent)}")
+        for parent in {(folder / name).parent for name in needed.weights if not source.code}:
+            for stray in (file for pattern in REDIRECTING_FILES for file in parent.glob(pattern)):
+                raise ModelError(f"{stray} would load weights that are not pinned. Remove it.")
+        return Location(folder, needed, commit)
+
+    def _ensure(self, source: Source, location: Location, names: Iterable[str]) -> None:
+        for name in names:
+            if source.repo and location.commit and not (location.folder / name).exists():
+                hub.download(source.repo, location.commit, name)
+
+    def _commit(self, source: Source) -> str | None:
+        """For local files. An abbreviation is resolved only where checking them needed the hub anyway."""
+        entry = self.store.get(json_digest(["listing", source.repo, source.revision]))
+        return str(entry.value[0]) if entry else source.revision
+
+    def _listing(self, source: Source) -> tuple[str, list[str]]:
+        repo, revision = str(source.repo), str(source.revision)
+        commit, names = self._remember(["listing", repo, revision], lambda: hub.list_files(repo, revision))
+        return commit, names
+
+    def _describe(self, repo: str, commit: str, name: str) -> tuple[int, str]:
+        size, digest = self._remember(["file", repo, commit, name], lambda: hub.describe(repo, commit, name))
+        return size, digest
+
+    def _digest(self, path: Path) -> str:
+        def compute() -> str:
+            with path.open("rb") as file:
+                return hashlib.file_digest(file, "sha256").hexdigest()
+
+        return str(self._remember(["digest", _fingerprint(path)], compute))
+
+    def _remember(self, question: list[Any], answer: Callable[[], Any]) -> Any:
+        key = json_digest(question)
+        if entry := self.store.get(key):
+            return entry.value
+        value = answer()
+        self.store.put(key, value)
+        return value
+
+    def _fetched_key(self, source: Source) -> str:
+        folder = self._local_folder(source)
+        files = folder and [_fingerprint(folder / name) for name in _files_in(folder)]
+        return json_digest(["fetched", source.model_dump(), files, self.rehearse])
+
+
+def _files_in(folder: Path) -> list[str]:
+    paths = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
+    return sorted(path.as_posix() for path in paths if not any(part.startswith(".") for part in path.parts))
+
+
+def _fingerprint(path: Path) -> list[str | int]:
+    """Changes whenever the file is written: unlike mtime, ctime cannot be set back."""
+    status = path.stat()
+    return [str(path.resolve()), status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns]
