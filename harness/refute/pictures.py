@@ -74,9 +74,7 @@ def open_picture(file: IO[bytes], name: str, background: str = "white") -> Image
         if image.mode.startswith("I"):
             # Pillow's own conversion would clip 16-bit grey at 255, where it should be scaled.
             image = Image.fromarray((np.asarray(image) / 257).round().astype(np.uint8))
-        return Image.alpha_composite(
-            Image.new("RGBA", image.size, background), image.convert("RGBA")
-        ).convert("RGB")
+        return Image.alpha_composite(Image.new("RGBA", image.size, background), image.convert("RGBA")).convert("RGB")
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as cause:
         problem = "it is not PNG, JPEG or WebP" if isinstance(cause, UnidentifiedImageError) else cause
         raise ExperimentError(f"{name} cannot be read as an image: {problem}") from None

@@ -25,8 +25,6 @@ class Record(BaseModel):
             problems = cause.errors()
             for problem in problems:
                 if problem["loc"] == ("format",):
-                    raise error(
-                        f"{path} has format {problem['input']!r}. Upgrade refute to read it."
-                    ) from None
+                    raise error(f"{path} has format {problem['input']!r}. Upgrade refute to read it.") from None
             field = ".".join(map(str, problems[0]["loc"]))
             raise error(f"{path} is damaged: {field or 'JSON'}: {problems[0]['msg']}") from None

@@ -61,9 +61,7 @@ class Store:
         intact = self.intact_images(image for entry in entries for image in entry.images)
         return {entry.key: entry for entry in entries if intact.issuperset(entry.images)}
 
-    def put(
-        self, key: str, value: Any, maker: dict[str, Any] | None = None, images: Iterable[str] = ()
-    ) -> None:
+    def put(self, key: str, value: Any, maker: dict[str, Any] | None = None, images: Iterable[str] = ()) -> None:
         fields = asdict(Entry(key, time.time(), maker, value, list(images)))
         write_atomically(self.entry_path(key), json.dumps({"sha256": json_digest(fields), **fields}).encode())
 

@@ -51,14 +51,10 @@ class Apparatus:
         self.models = {}
         for section, source in plan.sources.items():
             files = [usercode.source_file(source.code)] if source.code else []
-            self.models[section] = Model(
-                section, source, self.weights[section], {f: plan.files[f] for f in files}
-            )
+            self.models[section] = Model(section, source, self.weights[section], {f: plan.files[f] for f in files})
         experiment.keep_only(self.models.values())
         # None for existing images.
-        self.batch = (
-            even_batch(len(FIXED_ARMS) + plan.controls.count, plan.model.batch) if plan.model else None
-        )
+        self.batch = even_batch(len(FIXED_ARMS) + plan.controls.count, plan.model.batch) if plan.model else None
 
     @cached_property
     def _checked(self) -> dict[str, Weights]:
@@ -95,9 +91,7 @@ class Apparatus:
         units = []
         for job, entry in zip(jobs, self._complete(jobs, phase, "images", resident), strict=True):
             self.ledger.used.append((phase, "images", job.prompt, job.seed, entry))
-            units.append(
-                Unit(job.prompt, job.seed, dict(zip((arm.name for arm in arms), entry.images, strict=True)))
-            )
+            units.append(Unit(job.prompt, job.seed, dict(zip((arm.name for arm in arms), entry.images, strict=True))))
         if not self._audit_images:
             images = [image for unit in units for image in unit.images.values()]
             self._audit_images = tuple(images[:: max(1, len(images) // AUDIT_IMAGES) | 1][:AUDIT_IMAGES])
@@ -133,9 +127,7 @@ class Apparatus:
         for group in groups:
             prompts = tuple(unit.prompt for unit in group for _ in unit.images)
             cut = tuple(crops[start : start + len(prompts)]) if crops else (None,) * len(prompts)
-            jobs.append(
-                Score(self._context, model, *self._subjects(group), texts, prompts if subject else None, cut)
-            )
+            jobs.append(Score(self._context, model, *self._subjects(group), texts, prompts if subject else None, cut))
             start += len(prompts)
         return self._measure(jobs, groups, phase, f"{scorer} on {'crops' if crops else 'whole images'}")
 
@@ -144,26 +136,18 @@ class Apparatus:
         together = max(1, (self.batch or 1) // len(units[0].images))
         return (units[start : start + together] for start in range(0, len(units), together))
 
-    def _subjects(
-        self, group: Sequence[Unit]
-    ) -> tuple[tuple[str, ...], int | None, tuple[str, ...], tuple[str, ...]]:
+    def _subjects(self, group: Sequence[Unit]) -> tuple[tuple[str, ...], int | None, tuple[str, ...], tuple[str, ...]]:
         images = tuple(image for unit in group for image in unit.images.values())
-        labels = tuple(
-            f"{unit.prompt!r}, seed {unit.seed}, arm {arm}" for unit in group for arm in unit.images
-        )
+        labels = tuple(f"{unit.prompt!r}, seed {unit.seed}, arm {arm}" for unit in group for arm in unit.images)
         return images, self.batch, self._audit_images, labels
 
-    def _measure(
-        self, jobs: Sequence[Job], groups: Sequence[Sequence[Unit]], phase: str, stage: str
-    ) -> list[Any]:
+    def _measure(self, jobs: Sequence[Job], groups: Sequence[Sequence[Unit]], phase: str, stage: str) -> list[Any]:
         entries = self._complete(jobs, phase, stage)
         for group, entry in zip(groups, entries, strict=True):
             self.ledger.used += [(phase, stage, unit.prompt, unit.seed, entry) for unit in group]
         return [row for entry in entries for row in entry.value]
 
-    def _complete(
-        self, jobs: Sequence[Job], phase: str, stage: str, resident: Sequence[Model] = ()
-    ) -> list[Entry]:
+    def _complete(self, jobs: Sequence[Job], phase: str, stage: str, resident: Sequence[Model] = ()) -> list[Entry]:
         experiment, store = self.experiment, self.experiment.store
         entries = store.get_many(job.key for job in jobs)
         if missing := list({job.key: job for job in jobs if job.key not in entries}.values()):
@@ -175,14 +159,10 @@ class Apparatus:
             label = f"{self.title}: {phase} {stage}"
             done = run_jobs(missing, worker, store, label, remote_workers=experiment.remote_workers)
             if phase == TEST and done:
-                self.ledger.steady_seconds[stage] = (
-                    time.perf_counter() - began - (worker.setup_seconds - setup)
-                )
+                self.ledger.steady_seconds[stage] = time.perf_counter() - began - (worker.setup_seconds - setup)
                 self.ledger.images_made += sum(job.size for job in done if isinstance(job, Render))
             self.ledger.peak_bytes = max(self.ledger.peak_bytes, worker.peak_bytes)
             entries |= store.get_many(job.key for job in missing)
         if len(entries) < len({job.key for job in jobs}):
-            raise ExperimentError(
-                f"files vanished from {store.folder} during the run. Run again to remake them."
-            )
+            raise ExperimentError(f"files vanished from {store.folder} during the run. Run again to remake them.")
         return [entries[job.key] for job in jobs]

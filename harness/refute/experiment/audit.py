@@ -50,9 +50,7 @@ def compare_boxes(fast: Candidates, stock: list[Candidates]) -> Audit:
         best_score = theirs.best()[0, 4]
         score_gaps.append(torch.where(finite, ours[4].clamp(min=0) - best_score.clamp(min=0), torch.nan))
         near_best = theirs.boxes[0, theirs.logits[0].sigmoid() >= best_score - BOX_SCORE_TOLERANCE]
-        overlaps.append(
-            box_iou(ours[None, :4], near_best).max() if best_score >= 0 else best_score.new_ones(())
-        )
+        overlaps.append(box_iou(ours[None, :4], near_best).max() if best_score >= 0 else best_score.new_ones(()))
     return {
         "one_minus_iou": _difference(1 - torch.stack(overlaps), IOU_TOLERANCE),
         "box_score": _difference(torch.stack(score_gaps), BOX_SCORE_TOLERANCE),

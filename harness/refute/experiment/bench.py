@@ -28,9 +28,7 @@ from refute.plan.models import DetectorSpec, FeaturizerSpec, GeneratorSpec, Scor
 
 
 def find_device(settings: Settings) -> torch.device:
-    advice = (
-        "Run it on a machine that has one, or pass --refute-device cpu, which is very slow for a large model."
-    )
+    advice = "Run it on a machine that has one, or pass --refute-device cpu, which is very slow for a large model."
     if settings.device == "mps" and not torch.backends.mps.is_available():
         raise ExperimentError(f"no GPU: torch finds no MPS device. {advice}")
     if settings.device_type != "cuda":
@@ -113,9 +111,7 @@ class Bench:
     def _rig(self, rig: Rig) -> tuple[Painter, Featurizer]:
         spec, sae = rig.generator.spec, rig.featurizer.spec
         assert isinstance(spec, GeneratorSpec) and isinstance(sae, FeaturizerSpec)
-        painter = self._engine(
-            rig.generator, None, lambda loading: Painter(Generator(spec, loading), self._why_stock)
-        )
+        painter = self._engine(rig.generator, None, lambda loading: Painter(Generator(spec, loading), self._why_stock))
 
         def build(loading: Loading) -> Featurizer:
             generator = painter.generator
@@ -130,9 +126,7 @@ class Bench:
         assert isinstance(spec, FeaturizerSpec)
         value = observe(generator, featurizer, job.rig.site, job.pairs, difference=spec.reads_difference)
         why_stock = "reference activations are always taken the stock way"
-        _, maker = choose_path(
-            job.rig.generator, self.device, 1, (generator.dtype,) * 2, why_stock, lambda: (None, {})
-        )
+        _, maker = choose_path(job.rig.generator, self.device, 1, (generator.dtype,) * 2, why_stock, lambda: (None, {}))
         return lambda: Output(value, maker)
 
     def _engine(self, model: Model, batch: int | None, build: Callable[[Loading], Any]) -> Any:
@@ -141,8 +135,6 @@ class Bench:
             self._engines = {other: engine for other, engine in self._engines.items() if other[0] != key[0]}
             folder, weights = self.library.fetch(model.spec)
             if weights.files != model.weights.files:
-                raise ModelError(
-                    f"{model.spec.label}: the files in {folder} are not the ones that this run began with"
-                )
+                raise ModelError(f"{model.spec.label}: the files in {folder} are not the ones that this run began with")
             self._engines[key] = build(Loading(folder, self.device, self.settings.rehearse, model.code))
         return self._engines[key]

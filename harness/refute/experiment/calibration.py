@@ -20,20 +20,15 @@ def render_strengths(apparatus: Apparatus, median_norm: float) -> list[Unit]:
     calibration, intervention = apparatus.plan.calibration, apparatus.plan.intervention
     assert calibration and intervention
     arms = [
-        Arm(f"strength_{strength}", strength * median_norm, intervention.feature)
-        for strength in calibration.strengths
+        Arm(f"strength_{strength}", strength * median_norm, intervention.feature) for strength in calibration.strengths
     ]
     return apparatus.render(calibration.pairs(), [BASELINE, *arms], PHASE)
 
 
 def curve(strengths: Sequence[float], whole: Columns) -> list[CalibrationPoint]:
-    scores, subjects = (
-        np.reshape(whole[name], (-1, 1 + len(strengths))).mean(0) for name in ("whole", "subject")
-    )
+    scores, subjects = (np.reshape(whole[name], (-1, 1 + len(strengths))).mean(0) for name in ("whole", "subject"))
     return [
-        CalibrationPoint(
-            strength=strength, effect=scores[at] - scores[0], subject_drop=subjects[0] - subjects[at]
-        )
+        CalibrationPoint(strength=strength, effect=scores[at] - scores[0], subject_drop=subjects[0] - subjects[at])
         for at, strength in enumerate(strengths, start=1)
     ]
 
@@ -41,16 +36,12 @@ def curve(strengths: Sequence[float], whole: Columns) -> list[CalibrationPoint]:
 def best_strength(points: Sequence[CalibrationPoint], max_subject_drop: float | None) -> float | None:
     """The largest effect among the strengths that keep the subject."""
     allowed = [
-        point
-        for point in points
-        if max_subject_drop is not None and at_least(max_subject_drop, point.subject_drop)
+        point for point in points if max_subject_drop is not None and at_least(max_subject_drop, point.subject_drop)
     ]
     return max(allowed, key=lambda point: point.effect).strength if allowed else None
 
 
-def choose_magnitude(
-    plan: Plan, points: Sequence[CalibrationPoint], median_norm: float, *, rehearse: bool
-) -> float:
+def choose_magnitude(plan: Plan, points: Sequence[CalibrationPoint], median_norm: float, *, rehearse: bool) -> float:
     assert plan.intervention
     if plan.intervention.magnitude is not None:
         return plan.intervention.magnitude
@@ -71,15 +62,9 @@ def sensitivity(apparatus: Apparatus) -> dict[str, Response]:
     plan, calibration = apparatus.plan, apparatus.plan.calibration
     if not (calibration and calibration.sensitivity):
         return {}
-    pairs = [
-        (text, seed)
-        for prompt, seed in calibration.pairs()
-        for text in calibration.sensitivity.prompts(prompt)
-    ]
+    pairs = [(text, seed) for prompt, seed in calibration.pairs() for text in calibration.sensitivity.prompts(prompt)]
     columns = study_columns(apparatus, apparatus.render(pairs, [BASELINE], "sensitivity"), "sensitivity")
-    detected = (
-        np.array([area is not None for area in columns.get("area", [1] * len(pairs))]).reshape(-1, 2).all(1)
-    )
+    detected = np.array([area is not None for area in columns.get("area", [1] * len(pairs))]).reshape(-1, 2).all(1)
     responses = {}
     for scorer in plan.scorers:
         present, absent = np.reshape(columns[scorer], (-1, 2))[detected].T

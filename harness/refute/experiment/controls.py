@@ -41,14 +41,9 @@ def choose_controls(plan: Plan, active: Sequence[int] | None) -> list[Arm]:
     assert plan.intervention and plan.featurizer
     if plan.featurizer.kind == "direction":
         # Stream 0 of a seed is the planted fake's.
-        return [
-            Arm(control_arm(index), random=(plan.controls.seed, index + 1))
-            for index in range(plan.controls.count)
-        ]
+        return [Arm(control_arm(index), random=(plan.controls.seed, index + 1)) for index in range(plan.controls.count)]
     if active is None:
-        raise ExperimentError(
-            f"{plan.featurizer.label} encodes nothing, so controls cannot be matched in density"
-        )
+        raise ExperimentError(f"{plan.featurizer.label} encodes nothing, so controls cannot be matched in density")
     features = matched_controls(active, plan.intervention.feature, plan.controls)
     return [Arm(control_arm(feature), feature=feature) for feature in features]
 

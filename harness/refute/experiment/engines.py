@@ -163,14 +163,10 @@ class Painter:
             else:
                 continue
             if not 0 < direction.norm() < torch.inf:
-                raise ExperimentError(
-                    f"feature {arm.feature} has no direction: its norm is {direction.norm()}"
-                )
+                raise ExperimentError(f"feature {arm.feature} has no direction: its norm is {direction.norm()}")
             row.copy_(arm.magnitude * direction / direction.norm())
         mask = mask_weights(rig.mask, rig.mask_image, side)
-        return Steering(
-            rig.site, deltas.to(self.generator.device), mask.to(self.generator.device), rig.at_steps
-        )
+        return Steering(rig.site, deltas.to(self.generator.device), mask.to(self.generator.device), rig.at_steps)
 
     def _trial(self, rig: Rig, steering: Steering) -> tuple[Any, audit.Audit]:
         from refute.fast.generator import FastGenerator
@@ -202,9 +198,7 @@ class _Meter:
 
 
 class ScoreMeter(_Meter):
-    def __init__(
-        self, scorer: Scorer, job: Score, inputs: Inputs, device: torch.device, why_stock: str | None
-    ) -> None:
+    def __init__(self, scorer: Scorer, job: Score, inputs: Inputs, device: torch.device, why_stock: str | None) -> None:
         super().__init__(job, device)
         self.scorer = scorer
         dtypes, trial = (working_dtype(device), scorer.dtype), partial(self._trial, job, inputs.audit)
@@ -217,9 +211,7 @@ class ScoreMeter(_Meter):
 
         def finish() -> Output:
             (points,) = wait()
-            _require_finite(
-                np.isfinite(points).all(1).tolist(), job.labels, f"the score of {job.model.section}"
-            )
+            _require_finite(np.isfinite(points).all(1).tolist(), job.labels, f"the score of {job.model.section}")
             return Output(points.tolist(), self.maker)
 
         return finish
@@ -245,18 +237,13 @@ class ScoreMeter(_Meter):
             cosines = torch.stack([self.scorer.similarity(image, texts) for image in cut_out])
         points = [cosines[:, :1] - cosines[:, 1:2]]
         if prompts:
-            points.append(
-                cosines.gather(1, upload([[texts.index(prompt)] for prompt in prompts], cosines.device))
-            )
+            points.append(cosines.gather(1, upload([[texts.index(prompt)] for prompt in prompts], cosines.device)))
         return 100 * torch.cat(points, 1)
 
     def _trial(self, job: Score, samples: Pictures) -> tuple[FastScorer, audit.Audit]:
         fast = FastScorer(self.scorer)
         size = decode_png(samples.pngs[0]).size * 2
-        odd = [
-            Crop(*(round(share * side) for share, side in zip(shares, size, strict=True)))
-            for shares in AUDIT_CROPS
-        ]
+        odd = [Crop(*(round(share * side) for share, side in zip(shares, size, strict=True))) for shares in AUDIT_CROPS]
         crops = [[None, *odd][at % (len(odd) + 1)] for at in range(len(samples.pngs))]
         # Likeness to the negative text stands in for a subject: it shows an error that the difference cancels.
         arguments = (samples, crops, job.texts, [job.texts[1]] * len(crops))
@@ -278,9 +265,7 @@ class BoxMeter(_Meter):
             found = [self.fast.detect(batch) for batch in self._upload(inputs.pictures)]
         else:
             found = [self.detector.detect(decode_png(png)) for png in pngs]
-        wait = download(
-            torch.cat([part.best() for part in found]), torch.cat([part.finite for part in found])
-        )
+        wait = download(torch.cat([part.best() for part in found]), torch.cat([part.finite for part in found]))
 
         def finish() -> Output:
             boxes, finite = wait()

@@ -19,9 +19,7 @@ def whole_image_columns(apparatus: Apparatus, units: Sequence[Unit], phase: str)
     return {"whole": _rounded(rows, 0), "subject": _rounded(rows, 1)}
 
 
-def study_columns(
-    apparatus: Apparatus, units: Sequence[Unit], phase: str, whole: Columns | None = None
-) -> Columns:
+def study_columns(apparatus: Apparatus, units: Sequence[Unit], phase: str, whole: Columns | None = None) -> Columns:
     """What the rules read. An image with no detection is scored whole, for an exploratory figure."""
     plan = apparatus.plan
     columns: Columns = {}
@@ -45,9 +43,7 @@ def study_columns(
 
 def table_text(units: Sequence[Unit], columns: Columns) -> str:
     images = ((unit.prompt, unit.seed, arm, image) for unit in units for arm, image in unit.images.items())
-    rows = (
-        [*key, *cells, image, FORMAT] for (*key, image), *cells in zip(images, *columns.values(), strict=True)
-    )
+    rows = ([*key, *cells, image, FORMAT] for (*key, image), *cells in zip(images, *columns.values(), strict=True))
     return write_rows(["prompt", "seed", "arm", *columns, "image", "format"], rows).decode()
 
 

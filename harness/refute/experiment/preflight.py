@@ -32,9 +32,7 @@ def preflight(plan: Plan, library: Library) -> dict[str, Weights]:
     _check_texts(plan, library)
     if plan.model and plan.featurizer and plan.intervention:
         mask = plan.intervention.mask
-        width, side = generator.describe_site(
-            plan.model, library.fetch_small(plan.model), plan.intervention.site
-        )
+        width, side = generator.describe_site(plan.model, library.fetch_small(plan.model), plan.intervention.site)
         mask_weights(mask, plan.files.get(mask.image or ""), side)
         folder, _ = library.fetch(plan.featurizer)
         if not library.rehearse:
@@ -49,9 +47,7 @@ def _check_disk(plan: Plan, library: Library) -> None:
     # A resumed run needs less than its whole size, and a full disk loses no work, so only a first is checked.
     if plan.model and not (library.store.folder / "images").exists():
         images = len(plan.data.pairs()) * (len(FIXED_ARMS) + plan.controls.count)
-        needs.append(
-            (library.store.folder, int(images * plan.model.size**2 * 3 * PNG_SHARE), "--refute-artifacts")
-        )
+        needs.append((library.store.folder, int(images * plan.model.size**2 * 3 * PNG_SHARE), "--refute-artifacts"))
     promised: dict[int, int] = {}
     for folder, size, option in needs:
         existing = _nearest_existing(folder)
@@ -72,9 +68,7 @@ def _check_texts(plan: Plan, library: Library) -> None:
     scored = [*plan.data.prompts, *(plan.calibration.prompts if plan.calibration else [])]
     if plan.model and plan.reference and plan.calibration:
         asking = plan.calibration.sensitivity
-        asked = (
-            [text for prompt in plan.calibration.prompts for text in asking.prompts(prompt)] if asking else []
-        )
+        asked = [text for prompt in plan.calibration.prompts for text in asking.prompts(prompt)] if asking else []
         for limit in generator.text_limits(library.fetch_small(plan.model), rehearse=rehearse):
             limit.check([*scored, *plan.reference.prompts, *asked], "model")
     for name, scorer in plan.scorers.items():

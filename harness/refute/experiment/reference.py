@@ -55,9 +55,7 @@ def observe(
         if difference and block_input.shape != output.shape:
             raise PlanError(f"featurizer.reads: the input and the output of {site} differ in shape")
         if not output.isfinite().all():
-            raise ExperimentError(
-                f"{prompt!r}, seed {seed}, arm baseline: the output of {site} is not finite"
-            )
+            raise ExperimentError(f"{prompt!r}, seed {seed}, arm baseline: the output of {site} is not finite")
         norms.append(output.norm(dim=0).flatten().cpu())
         patches = (output - block_input if difference else output).flatten(1).T
         if (features := featurizer.encode(patches)) is None:

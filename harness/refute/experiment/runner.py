@@ -33,9 +33,7 @@ class Worker(Protocol):
     def keep_only(self, models: Collection[Model]) -> None: ...
 
 
-def run_jobs(
-    jobs: Sequence[Job], worker: Worker, store: Store, label: str, *, remote_workers: int = 0
-) -> list[Job]:
+def run_jobs(jobs: Sequence[Job], worker: Worker, store: Store, label: str, *, remote_workers: int = 0) -> list[Job]:
     """Returns once all are in the store, with those that this process did."""
     done: list[Job] = []
     with tqdm(
@@ -49,9 +47,7 @@ def run_jobs(
         while jobs:
             taken: list[Job] = []
             with ExitStack() as locks:
-                done += _run(
-                    _claim(jobs, store, taken, locks, progress), worker, store, progress, remote_workers
-                )
+                done += _run(_claim(jobs, store, taken, locks, progress), worker, store, progress, remote_workers)
             # Whoever holds these finishes them or dies, and either way lets go.
             for job in taken:
                 with _lock(store, job):
@@ -91,9 +87,7 @@ def _run(
 ) -> list[Job]:
     def save(job: Job, pending: Pending, lock: BaseFileLock) -> Job:
         output = pending()
-        store.put(
-            job.key, output.value, output.maker.model_dump(), [store.put_image(png) for png in output.pngs]
-        )
+        store.put(job.key, output.value, output.maker.model_dump(), [store.put_image(png) for png in output.pngs])
         lock.release()
         progress.update(job.size)
         return job

@@ -111,10 +111,7 @@ def _evidence(
     imaged = {(prompt, seed) for stage, prompt, seed in earlier if stage == "images"}
     if steering:
         # Another plan, with other controls, may have made the very same steered image.
-        made_at = {
-            (unit.prompt, unit.seed): store.image_path(unit.images["target"]).stat().st_mtime
-            for unit in units
-        }
+        made_at = {(unit.prompt, unit.seed): store.image_path(unit.images["target"]).stat().st_mtime for unit in units}
         imaged |= {pair for pair, moment in made_at.items() if moment < sealed_at}
     makers = {_maker_id(entry): entry.maker for *_, entry in ledger.used}
     return Evidence(
@@ -123,9 +120,7 @@ def _evidence(
         steering=steering,
         makers={name: Maker.model_validate(maker) for name, maker in makers.items()},
         pairs_imaged_before_seal=len(imaged),
-        pairs_scored_before_seal=len(
-            {(prompt, seed) for stage, prompt, seed in earlier if stage != "images"}
-        ),
+        pairs_scored_before_seal=len({(prompt, seed) for stage, prompt, seed in earlier if stage != "images"}),
         effort=Effort(
             images_made=ledger.images_made,
             steady_seconds=ledger.steady_seconds,

@@ -56,9 +56,7 @@ class Resnet:
             type(stock).__name__ == "ResnetBlock2D" and isinstance(stock.nonlinearity, nn.SiLU),
             "SiLU resnets",
         )
-        require(
-            stock.time_embedding_norm in ("default", "group") and not stock.skip_time_act, "added time terms"
-        )
+        require(stock.time_embedding_norm in ("default", "group") and not stock.skip_time_act, "added time terms")
         require(stock.output_scale_factor == 1 and not (stock.up or stock.down), "plain resnets")
         self.stock, self.scale = stock, scale
         self.first, self.second = (

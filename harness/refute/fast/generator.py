@@ -27,18 +27,14 @@ class FastGenerator:
         scheduler = type(pipeline.scheduler).from_config(pipeline.scheduler.config)
         scheduler.set_timesteps(1)
         self.timestep, self.noise_scale = scheduler.timesteps[0], float(scheduler.init_noise_sigma)
-        self.input_divisor = 1 / float(
-            scheduler.scale_model_input(torch.ones(1, dtype=torch.float64), self.timestep)
-        )
+        self.input_divisor = 1 / float(scheduler.scale_model_input(torch.ones(1, dtype=torch.float64), self.timestep))
         sample, prediction = torch.eye(2)
         stepped = scheduler.step(prediction, self.timestep, sample, generator=torch.Generator()).prev_sample
         self.sample_factor, self.prediction_factor = float(stepped[0]), float(stepped[1])
         self._conditioned: tuple[str, Tensor, Tensor] | None = None
 
     def check_site(self, site: str) -> None:
-        require(
-            any(step.name == site for step in self.unet.steps), "a resnet, attention or resampler as the site"
-        )
+        require(any(step.name == site for step in self.unet.steps), "a resnet, attention or resampler as the site")
 
     def render(self, prompt: str, seed: int, steering: Steering) -> Rendered:
         latents = self.denoise(prompt, seed, steering)

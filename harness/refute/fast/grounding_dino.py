@@ -162,9 +162,7 @@ class FastGroundingDino:
 
     def _select(self, vision: Tensor, text: Tensor) -> Tensor:
         """The starting boxes: those of the tokens that best match the text."""
-        tokens = ops.layer_norm(
-            self.propose(vision * self.is_proposal), self.model.enc_output_norm, self.dtype
-        )
+        tokens = ops.layer_norm(self.propose(vision * self.is_proposal), self.model.enc_output_norm, self.dtype)
         matches = ops.precise_bmm(text.to(self.dtype), tokens.mT).amax(1)
         chosen = matches.topk(self.model.config.num_queries).indices[:, :, None]
         changes = self.model.encoder_output_bbox_embed(tokens.take_along_dim(chosen, 1).float())
@@ -178,14 +176,10 @@ class FastGroundingDino:
         for index, (layer, among_queries, to_text, to_vision, feed_forward) in enumerate(self.decoder):
             if index:
                 boxes = (stock.bbox_embed[index - 1](queries.float()) + boxes.logit(LOGIT_EPS)).sigmoid()
-            waves = modeling_grounding_dino.encode_sinusoidal_position_embedding(
-                boxes, queries.shape[-1] // 2
-            )
+            waves = modeling_grounding_dino.encode_sinusoidal_position_embedding(boxes, queries.shape[-1] // 2)
             place = self.place[1](self.place[0](waves.to(dtype)).relu_())
             placed = queries + place
-            queries = ops.layer_norm(
-                queries, layer.self_attn_layer_norm, dtype, among_queries(placed, placed, queries)
-            )
+            queries = ops.layer_norm(queries, layer.self_attn_layer_norm, dtype, among_queries(placed, placed, queries))
             change = to_text(queries + place, words, words)
             queries = ops.layer_norm(queries, layer.encoder_attn_text_layer_norm, dtype, change)
             change = to_vision(queries + place, vision, boxes)

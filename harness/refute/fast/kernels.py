@@ -49,9 +49,7 @@ def group_affine(
 
 
 @triton.jit
-def apply_affine(
-    x, affine, out, rows, channels, gain, SILU: tl.constexpr, ROWS: tl.constexpr, CHANNELS: tl.constexpr
-):
+def apply_affine(x, affine, out, rows, channels, gain, SILU: tl.constexpr, ROWS: tl.constexpr, CHANNELS: tl.constexpr):
     image = tl.program_id(2).to(tl.int64)
     channel = tl.program_id(0) * CHANNELS + tl.arange(0, CHANNELS)
     row = tl.program_id(1) * ROWS + tl.arange(0, ROWS)
@@ -78,9 +76,7 @@ def add_bias(x, other, bias, size, channels, BLOCK: tl.constexpr):
 
 
 @triton.jit(do_not_specialize=["rows"])
-def add_layer_norm(
-    x, delta, total, out, weight, bias, rows, channels, eps, ROWS: tl.constexpr, CHANNELS: tl.constexpr
-):
+def add_layer_norm(x, delta, total, out, weight, bias, rows, channels, eps, ROWS: tl.constexpr, CHANNELS: tl.constexpr):
     row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
     channel = tl.arange(0, CHANNELS)
     inside = (row < rows)[:, None] & (channel < channels)[None, :]

@@ -38,9 +38,7 @@ class Dense:
         if len(layers) > 1:
             weight = torch.cat([layer.weight for layer in layers])
             # The stock layers become views of it, so that their weights are held once.
-            for layer, rows in zip(
-                layers, weight.split([len(layer.weight) for layer in layers]), strict=True
-            ):
+            for layer, rows in zip(layers, weight.split([len(layer.weight) for layer in layers]), strict=True):
                 layer.weight.data = rows
         bias = None if layers[0].bias is None else torch.cat([layer.bias for layer in layers]).to(dtype)
         return cls(weight.to(dtype), bias)
@@ -55,9 +53,7 @@ class FeedForward:
         self.activation = activation
         if activation == "quick_gelu":
             # It is SiLU(1.702 x) / 1.702, and both factors fold into the weights.
-            first = SimpleNamespace(
-                weight=first.weight.float() * QUICK_GELU, bias=first.bias.float() * QUICK_GELU
-            )
+            first = SimpleNamespace(weight=first.weight.float() * QUICK_GELU, bias=first.bias.float() * QUICK_GELU)
             second = SimpleNamespace(weight=second.weight.float() / QUICK_GELU, bias=second.bias)
         self.first, self.second = Dense.of(dtype, first), Dense.of(dtype, second)
 
@@ -90,9 +86,7 @@ def run_blocks(blocks: Sequence[Block], tokens: Tensor) -> Tensor:
     delta = None
     for block in blocks:
         dtype = block.qkv.weight.dtype
-        delta = block.out(
-            block.attend(block.qkv(ops.layer_norm(stream, block.norm_1, dtype, delta, keep=True)))
-        )
+        delta = block.out(block.attend(block.qkv(ops.layer_norm(stream, block.norm_1, dtype, delta, keep=True))))
         delta = block.feed_forward(ops.layer_norm(stream, block.norm_2, dtype, delta, keep=True))
     return stream if delta is None else stream.add_(delta)
 

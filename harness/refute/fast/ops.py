@@ -42,9 +42,7 @@ def group_norm(
     eps = norm.eps * scale**2
     if not (kernels := kernels_for(x)):
         shifted = x if shift is None else x.float() + shift[:, None, None]
-        normed = functional.group_norm(
-            shifted.float(), norm.num_groups, norm.weight.float(), norm.bias.float(), eps
-        )
+        normed = functional.group_norm(shifted.float(), norm.num_groups, norm.weight.float(), norm.bias.float(), eps)
         normed = functional.silu(normed, inplace=True) if silu else normed
         return (normed if gain == 1 else normed.mul_(gain)).to(x.dtype)
     x = channels_last(x)
@@ -80,16 +78,14 @@ def add_bias(x: Tensor, bias: Tensor, other: Tensor | None = None) -> Tensor:
     return x
 
 
-def layer_norm(
-    x: Tensor, norm: Any, dtype: torch.dtype, delta: Tensor | None = None, *, keep: bool = False
-) -> Tensor:
+def layer_norm(x: Tensor, norm: Any, dtype: torch.dtype, delta: Tensor | None = None, *, keep: bool = False) -> Tensor:
     """norm(x + delta), in `dtype`. With `keep`, the contiguous `x` becomes x + delta."""
     if not (kernels := kernels_for(x)):
         if delta is not None:
             x = x.add_(delta) if keep else x + delta
-        return functional.layer_norm(
-            x.float(), x.shape[-1:], norm.weight.float(), norm.bias.float(), norm.eps
-        ).to(dtype)
+        return functional.layer_norm(x.float(), x.shape[-1:], norm.weight.float(), norm.bias.float(), norm.eps).to(
+            dtype
+        )
     assert x.is_contiguous() or not keep
     x, delta = x.contiguous(), delta if delta is None else delta.contiguous()
     channels = x.shape[-1]
@@ -176,16 +172,12 @@ class Pyramid:
     table: Tensor
 
 
-def deformable_attention(
-    values: Tensor, sampling: Tensor, anchors: Tensor, pyramid: Pyramid, heads: int
-) -> Tensor:
+def deformable_attention(values: Tensor, sampling: Tensor, anchors: Tensor, pyramid: Pyramid, heads: int) -> Tensor:
     """`sampling` holds each query's offsets, then its logits. `anchors` are points, or centred boxes."""
     images, length, width = values.shape
     queries, levels = sampling.shape[1], len(pyramid.shapes)
     points, depth, boxes = sampling.shape[2] // (3 * heads * levels), width // heads, anchors.shape[-1] == 4
-    if (kernels := kernels_for(values)) and all(
-        n == power_of_two(n) for n in (heads, depth, levels * points)
-    ):
+    if (kernels := kernels_for(values)) and all(n == power_of_two(n) for n in (heads, depth, levels * points)):
         out, anchors, at_once = values.new_empty((images, queries, width)), anchors.contiguous(), 4
         kernels.deformable_attention[_blocks(queries, at_once), images](
             values, sampling, anchors, pyramid.table, out, length, queries, anchors.stride(0) * (len(anchors) > 1),

@@ -30,9 +30,7 @@ class Preprocessor:
         size = processor.size
         side = size.height or min(size.shortest_edge, size.longest_edge or size.shortest_edge)
         require(size.height == size.width, "a square input")
-        require(
-            processor.do_resize and processor.do_rescale and processor.do_normalize, "the usual processing"
-        )
+        require(processor.do_resize and processor.do_rescale and processor.do_normalize, "the usual processing")
         require(not getattr(processor, "do_center_crop", False), "no centre crop")
         return cls(
             side,
@@ -49,9 +47,7 @@ class Preprocessor:
         """From (image, height, width, 3) bytes. Each axis is one product, so crops of all sizes share a batch."""
         _, height, width, _ = images.shape
         exact = torch.float32 if images.device.type == "mps" else torch.float64
-        spans = torch.tensor(
-            [self._spans(crop) for crop in crops or [Crop(0, 0, width, height)]], dtype=exact
-        )
+        spans = torch.tensor([self._spans(crop) for crop in crops or [Crop(0, 0, width, height)]], dtype=exact)
         spans = upload(spans, images.device)
         across, down = self._weights(spans[:, 0], width), self._weights(spans[:, 1], height)
         pixels = images.permute(0, 3, 1, 2).to(torch.float32, memory_format=torch.contiguous_format)
@@ -77,9 +73,7 @@ class Preprocessor:
         # Shrinking widens the filter: that is the antialiasing.
         x = ((source - centres) / step.clamp(min=1)).abs()
         if self.resample == Resampling.BICUBIC:
-            weights = torch.where(
-                x < 1, (1.5 * x - 2.5) * x * x + 1, (((2.5 - 0.5 * x) * x - 4) * x + 2) * (x < 2)
-            )
+            weights = torch.where(x < 1, (1.5 * x - 2.5) * x * x + 1, (((2.5 - 0.5 * x) * x - 4) * x + 2) * (x < 2))
         else:
             weights = (1 - x).clamp(min=0)
         weights = weights * ((source > 0) & (source < length))

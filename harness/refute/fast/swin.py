@@ -17,9 +17,7 @@ def _windows(layer: Any, side: int, padding: Tensor) -> ops.Windows:
     places = max(16, ops.power_of_two(size**2))
     shifted = torch.arange(count * size)
     origin = (shifted + shift) % len(shifted)
-    band = (
-        (shifted >= len(shifted) - size).int() + (shifted >= len(shifted) - shift) if shift else shifted * 0
-    )
+    band = (shifted >= len(shifted) - size).int() + (shifted >= len(shifted) - shift) if shift else shifted * 0
 
     def by_window(grid: Tensor, fill: int) -> Tensor:
         windows = grid.view(count, size, count, size).transpose(1, 2).reshape(count**2, size**2)
@@ -67,11 +65,7 @@ class Swin:
 
     def __call__(self, pixels: Tensor) -> list[Tensor]:
         """Feature maps, as (image, height, width, channel)."""
-        patches = (
-            pixels.unfold(2, self.patch, self.patch)
-            .unfold(3, self.patch, self.patch)
-            .permute(0, 2, 3, 1, 4, 5)
-        )
+        patches = pixels.unfold(2, self.patch, self.patch).unfold(3, self.patch, self.patch).permute(0, 2, 3, 1, 4, 5)
         patches = patches.to(self.dtype, memory_format=torch.contiguous_format).flatten(3).flatten(1, 2)
         tokens = ops.layer_norm(self.embed(patches), self.embed_norm, self.dtype)
         maps = []

@@ -33,9 +33,7 @@ def _open_clip_stack(transformer: Any, dtype: torch.dtype) -> Stack:
         blocks.append(
             Block(
                 stock.ln_1,
-                Dense.of(
-                    dtype, SimpleNamespace(weight=stock.attn.in_proj_weight, bias=stock.attn.in_proj_bias)
-                ),
+                Dense.of(dtype, SimpleNamespace(weight=stock.attn.in_proj_weight, bias=stock.attn.in_proj_bias)),
                 partial(ops.self_attention, heads=stock.attn.num_heads),
                 Dense.of(dtype, stock.attn.out_proj),
                 stock.ln_2,
@@ -57,9 +55,7 @@ def _transformers_stack(encoder: Any, config: Any, dtype: torch.dtype) -> Stack:
         )
         for stock in encoder.layers
     ]
-    return Stack(
-        lambda inputs_embeds, **_: SimpleNamespace(last_hidden_state=run_blocks(blocks, inputs_embeds))
-    )
+    return Stack(lambda inputs_embeds, **_: SimpleNamespace(last_hidden_state=run_blocks(blocks, inputs_embeds)))
 
 
 class FastScorer:
@@ -77,9 +73,7 @@ class FastScorer:
             self.preprocess = Preprocessor(
                 height, resample, settings["mean"], settings["std"], settings["resize_mode"] == "shortest"
             )
-            self.tower = with_modules(
-                visual, {"transformer": _open_clip_stack(visual.transformer, self.dtype)}
-            )
+            self.tower = with_modules(visual, {"transformer": _open_clip_stack(visual.transformer, self.dtype)})
         else:
             vision = scorer.model.vision_model
             self.preprocess = Preprocessor.like(scorer.processor)
@@ -105,9 +99,7 @@ class FastOwl:
         base = getattr(owl.model, name)
         self.queries = normalize(base.get_text_features(**owl.tokens).pooler_output)
         stack = _transformers_stack(base.vision_model.encoder, owl.model.config.vision_config, self.dtype)
-        self.model = with_modules(
-            owl.model, {f"{name}.vision_model.encoder": stack, f"{name}.text_model": None}
-        )
+        self.model = with_modules(owl.model, {f"{name}.vision_model.encoder": stack, f"{name}.text_model": None})
 
     def detect(self, images: Tensor) -> Candidates:
         if self.blurs:
@@ -120,8 +112,6 @@ class FastOwl:
             embeddings, offsets = head.dense0(patches), self.model.box_head(patches)
             shift, scale = head.logit_shift(patches), head.logit_scale(patches)
         # The last steps are in float32: half precision would move a box by a quarter of a pixel.
-        logits = (normalize(embeddings.float(), dim=-1) @ self.queries.T + shift) * (
-            head.elu(scale.float()) + 1
-        )
+        logits = (normalize(embeddings.float(), dim=-1) @ self.queries.T + shift) * (head.elu(scale.float()) + 1)
         boxes = (offsets.float() + self.model.box_bias).sigmoid()
         return self.owl.candidates(boxes, logits, images.shape[2], images.shape[1])

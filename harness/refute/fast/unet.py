@@ -22,12 +22,8 @@ PLAIN_BLOCKS = {
 
 class _TransformerBlock:
     def __init__(self, stock: Any, dtype: torch.dtype) -> None:
-        require(
-            stock.norm_type == "layer_norm" and not stock.only_cross_attention, "plain transformer blocks"
-        )
-        require(
-            type(stock.ff.net[0]).__name__ == "GEGLU" and stock.attn2.is_cross_attention, "GEGLU and text"
-        )
+        require(stock.norm_type == "layer_norm" and not stock.only_cross_attention, "plain transformer blocks")
+        require(type(stock.ff.net[0]).__name__ == "GEGLU" and stock.attn2.is_cross_attention, "GEGLU and text")
         self.stock, self.dtype = stock, dtype
         self.qkv = Dense.of(dtype, stock.attn1.to_q, stock.attn1.to_k, stock.attn1.to_v)
         self.text_kv = Dense.of(dtype, stock.attn2.to_k, stock.attn2.to_v)
@@ -51,9 +47,7 @@ class _TransformerBlock:
         queries = self.query(ops.layer_norm(stream, stock.norm2, dtype, delta, keep=True)).flatten(0, 1)[None]
         keys, values = self.text_kv(text).chunk(2, -1)
         delta = self.text_out(ops.attention(queries, keys, values, stock.attn2.heads)).view_as(stream)
-        return self.narrow(
-            ops.gated_gelu(self.widen(ops.layer_norm(stream, stock.norm3, dtype, delta, keep=True)))
-        )
+        return self.narrow(ops.gated_gelu(self.widen(ops.layer_norm(stream, stock.norm3, dtype, delta, keep=True))))
 
 
 class _Transformer:
@@ -84,9 +78,7 @@ class _Step:
 class UNet:
     def __init__(self, stock: Any, latent_side: int, dtype: torch.dtype) -> None:
         require(latent_side % 2**stock.num_upsamplers == 0, "a grid that halves evenly")
-        require(
-            not stock.config.center_input_sample and stock.config.act_fn == "silu", "the usual entry and exit"
-        )
+        require(not stock.config.center_input_sample and stock.config.act_fn == "silu", "the usual entry and exit")
         self.stock, self.dtype = stock, dtype
         self.steps = [_Step("conv_in", Convolution(stock.conv_in, dtype), leaves_skip=True)]
         for index, block in enumerate(stock.down_blocks):
@@ -102,13 +94,9 @@ class UNet:
         going_down, going_up = name.startswith("down"), name.startswith("up")
         attentions = getattr(block, "attentions", [])
         for index, resnet in enumerate(block.resnets):
-            self.steps.append(
-                _Step(f"{name}.resnets.{index}", Resnet(resnet, self.dtype), takes_skip=going_up)
-            )
+            self.steps.append(_Step(f"{name}.resnets.{index}", Resnet(resnet, self.dtype), takes_skip=going_up))
             if index < len(attentions):
-                self.steps.append(
-                    _Step(f"{name}.attentions.{index}", _Transformer(attentions[index], self.dtype))
-                )
+                self.steps.append(_Step(f"{name}.attentions.{index}", _Transformer(attentions[index], self.dtype)))
             self.steps[-1].leaves_skip = going_down
         for index, sampler in enumerate(getattr(block, "downsamplers", None) or []):
             require(sampler.use_conv and sampler.padding == 1, "strided convolutions")
@@ -123,9 +111,7 @@ class UNet:
         skips: list[Tensor] = []
         for step in self.steps:
             if step.takes_skip:
-                x = torch.cat([x.permute(0, 2, 3, 1), skips.pop().expand(len(x), -1, -1, -1)], -1).permute(
-                    0, 3, 1, 2
-                )
+                x = torch.cat([x.permute(0, 2, 3, 1), skips.pop().expand(len(x), -1, -1, -1)], -1).permute(0, 3, 1, 2)
             if isinstance(step.layer, Convolution):
                 x = step.layer(x)
             else:

@@ -124,9 +124,7 @@ class GroundingDino(Detector):
         return [TextLimit.of(tokenizer_in(folder, rehearse=rehearse), positions)]
 
     def detect(self, image: Image) -> Candidates:
-        output = self.model(
-            **self.processor(images=image, return_tensors="pt").to(self.device), **self.tokens
-        )
+        output = self.model(**self.processor(images=image, return_tensors="pt").to(self.device), **self.tokens)
         return self.candidates(output.pred_boxes, output.logits[..., : len(self.is_word)], *image.size)
 
     def candidates(self, boxes: Tensor, logits: Tensor, width: int, height: int) -> Candidates:
@@ -158,14 +156,8 @@ class CustomDetector(Detector):
         rows = torch.as_tensor(self.own.detect(image, list(self.queries)), dtype=torch.float32).cpu()
         if not rows.numel():
             return Candidates(torch.zeros(1, 1, 4), torch.full((1, 1), -torch.inf), torch.tensor([True]))
-        if (
-            rows.shape[1:] != (5,)
-            or (rows[:, 2:4] <= rows[:, :2]).any()
-            or ((rows[:, 4] - 0.5).abs() > 0.5).any()
-        ):
-            raise ModelError(
-                f"{self.code}: detect must give (left, top, right, bottom, score from 0 to 1) rows"
-            )
+        if rows.shape[1:] != (5,) or (rows[:, 2:4] <= rows[:, :2]).any() or ((rows[:, 4] - 0.5).abs() > 0.5).any():
+            raise ModelError(f"{self.code}: detect must give (left, top, right, bottom, score from 0 to 1) rows")
         return Candidates(rows[None, :, :4], rows[None, :, 4].logit(), rows.isfinite().all()[None])
 
 

@@ -90,17 +90,11 @@ class Generator:
         else:
             # The safety checker would replace an image by black, and that would be scored.
             options = {"safety_checker": None, "feature_extractor": None, "requires_safety_checker": False}
-        parts = {
-            name: pretrained(cls, loading, self.dtype, name, spec.variant) for name, cls in classes.items()
-        }
+        parts = {name: pretrained(cls, loading, self.dtype, name, spec.variant) for name, cls in classes.items()}
         for suffix in PIPELINES[index["_class_name"]]:
-            parts[f"tokenizer{suffix}"] = tokenizer_in(
-                loading.folder / f"tokenizer{suffix}", rehearse=loading.rehearse
-            )
+            parts[f"tokenizer{suffix}"] = tokenizer_in(loading.folder / f"tokenizer{suffix}", rehearse=loading.rehearse)
         with reading(loading.folder / "scheduler"):
-            scheduler = getattr(diffusers, index["scheduler"][1]).from_pretrained(
-                loading.folder / "scheduler"
-            )
+            scheduler = getattr(diffusers, index["scheduler"][1]).from_pretrained(loading.folder / "scheduler")
         self.pipeline = getattr(diffusers, index["_class_name"])(scheduler=scheduler, **parts, **options)
         self.pipeline.set_progress_bar_config(disable=True)
         # A whole batch through the float32 VAE would not fit in 16 GB.

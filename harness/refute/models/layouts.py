@@ -48,9 +48,7 @@ def layout(source: Source, listing: Collection[str]) -> Layout:
     if isinstance(source, FeaturizerSpec):
         if source.kind not in SAE_FOLDERS:
             return Layout([], [str(source.file)])
-        config, checkpoint = (
-            str(PurePosixPath(source.file or ".", name)) for name in SAE_FOLDERS[source.kind]
-        )
+        config, checkpoint = (str(PurePosixPath(source.file or ".", name)) for name in SAE_FOLDERS[source.kind])
         return Layout([config], [checkpoint])
     assert isinstance(source, ScorerSpec | DetectorSpec)
     if isinstance(source, ScorerSpec) and source.kind == "open_clip":

@@ -58,17 +58,13 @@ class Library:
         names = [*location.layout.small, *location.layout.weights]
         self._ensure(source, location, names)
         with ThreadPoolExecutor() as pool:
-            digests = dict(
-                zip(names, pool.map(self._digest, (location.folder / n for n in names)), strict=True)
-            )
+            digests = dict(zip(names, pool.map(self._digest, (location.folder / n for n in names)), strict=True))
         if not (self.rehearse or pinning):
             if unused := sorted(source.sha256.keys() - digests.keys()):
                 raise ModelError(f"{source.label}: the plan pins {unused[0]}, but the files used are {names}")
             for name in dict.fromkeys([*location.layout.weights, *source.sha256]):
                 self._check(source, location.folder / name, name, digests[name])
-        weights = Weights(
-            source=source.label, revision=location.commit or self._commit(source), files=digests
-        )
+        weights = Weights(source=source.label, revision=location.commit or self._commit(source), files=digests)
         self.store.put(self._fetched_key(source), weights.model_dump())
         return location.folder, weights
 
@@ -90,9 +86,7 @@ class Library:
         else:
             raise ModelError(f'{source.label}: {name} is not pinned. Add "{name}" = "{digest}" to sha256.')
         if digest != expected:
-            raise ModelError(
-                f"{path} has hash {digest}, but {authority} {expected}. Delete it and get it again."
-            )
+            raise ModelError(f"{path} has hash {digest}, but {authority} {expected}. Delete it and get it again.")
 
     def _local_folder(self, source: Source) -> Path | None:
         if source.package:

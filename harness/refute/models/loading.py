@@ -82,9 +82,7 @@ def pretrained(
                 ("mismatched", "has misshapen"),
             ]:
                 if names := sorted(map(str, report.get(f"{key}_keys", ()))):
-                    raise ModelError(
-                        f"{folder} {problem} weights: {', '.join(names[:3])} ({len(names)} in all)"
-                    )
+                    raise ModelError(f"{folder} {problem} weights: {', '.join(names[:3])} ({len(names)} in all)")
         return model.to(loading.device).eval().requires_grad_(False)
 
 

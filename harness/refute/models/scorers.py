@@ -96,9 +96,7 @@ class OpenClip(EmbeddingScorer):
             else:
                 config = json.loads((folder / OPEN_CLIP_CONFIG).read_bytes())["model_cfg"]
         if not config:
-            raise ModelError(
-                f"architecture: open_clip has no {spec.architecture}. See open_clip.list_models()."
-            )
+            raise ModelError(f"architecture: open_clip has no {spec.architecture}. See open_clip.list_models().")
         if any(key.startswith("hf_") for key in config["text_cfg"]):
             raise ModelError(f"{spec.label} would fetch an unpinned text model. Use it as a custom scorer.")
         return open_clip.get_tokenizer(spec.architecture or f"local-dir:{folder}")
@@ -166,9 +164,7 @@ class CustomScorer(Scorer):
     def similarity(self, image: Image, texts: Sequence[str]) -> Tensor:
         cosines = torch.as_tensor(self.own.similarity(image, list(texts)), dtype=torch.float32)
         if cosines.shape != (len(texts),):
-            raise ModelError(
-                f"{self.code}: similarity gave shape {tuple(cosines.shape)} for {len(texts)} texts"
-            )
+            raise ModelError(f"{self.code}: similarity gave shape {tuple(cosines.shape)} for {len(texts)} texts")
         return cosines
 
 

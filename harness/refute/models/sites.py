@@ -45,9 +45,7 @@ def site_shape(unet: Any, site: str, latent_side: int) -> tuple[int, int]:
     match = SITE.fullmatch(site)
     if not match or site not in sites:
         examples = [name for name in sites if re.search(r"attentions\.\d+$", name)]
-        raise PlanError(
-            f"intervention.site: the UNet has no block {site}. Among its blocks: {', '.join(examples)}"
-        )
+        raise PlanError(f"intervention.site: the UNet has no block {site}. Among its blocks: {', '.join(examples)}")
     widths = unet.config.block_out_channels
     deepest = len(widths) - 1
     level = int(match["level"] or 0)
@@ -66,9 +64,7 @@ def mask_weights(mask: Mask, image: bytes | None, side: int) -> Tensor:
         weights *= ((top <= centres) & (centres < bottom))[:, None] & ((left <= centres) & (centres < right))
     elif image is not None:
         grey = open_picture(io.BytesIO(image), str(mask.image), background="black").convert("L")
-        weights *= (
-            torch.from_numpy(np.array(grey.convert("F").resize((side, side), Image.Resampling.BOX))) / 255
-        )
+        weights *= torch.from_numpy(np.array(grey.convert("F").resize((side, side), Image.Resampling.BOX))) / 255
     if not weights.any():
         raise PlanError(f"intervention.mask covers no patch of the {side} x {side} grid. Enlarge it.")
     return weights
@@ -106,6 +102,4 @@ def hooked(unet: Any, site: str, visit: Callable[[Tensor, Tensor, int], Tensor])
 
 def check_firings(site: str, firings: int, expected: int) -> None:
     if firings != expected:
-        raise ExperimentError(
-            f"the hook on {site} fired {firings} times, not {expected}: images were not steered"
-        )
+        raise ExperimentError(f"the hook on {site} fired {firings} times, not {expected}: images were not steered")

@@ -14,9 +14,7 @@ class TextLimit:
 
     @classmethod
     def of(cls, tokenizer: Any, limit: int) -> Self:
-        return cls(
-            lambda text: tokenizer(text, verbose=False).input_ids, min(limit, tokenizer.model_max_length)
-        )
+        return cls(lambda text: tokenizer(text, verbose=False).input_ids, min(limit, tokenizer.model_max_length))
 
     def check(self, texts: Iterable[str], section: str) -> None:
         for text in texts:

@@ -47,9 +47,7 @@ def merged(base, changes):
 def pinned(folder):
     """A plan's pins for a folder that stands in for the hub repository of its name."""
     weights = [file for file in sorted(folder.rglob("*")) if file.suffix in (".safetensors", ".pt")]
-    hashes = {
-        file.relative_to(folder).as_posix(): hashlib.sha256(file.read_bytes()).hexdigest() for file in weights
-    }
+    hashes = {file.relative_to(folder).as_posix(): hashlib.sha256(file.read_bytes()).hexdigest() for file in weights}
     return {"repo": f"shrunken/{folder.name}", "revision": "a" * 40, "sha256": hashes}
 
 
@@ -109,7 +107,5 @@ def seal(root, study, plan):
 
 
 def run(sealed, models=None, **settings):
-    with Experiment(
-        Settings(sealed.root / "artifacts", models=models, **settings), sealed.root
-    ) as experiment:
+    with Experiment(Settings(sealed.root / "artifacts", models=models, **settings), sealed.root) as experiment:
         return run_study(sealed, experiment)

@@ -49,9 +49,7 @@ def clip_vocabulary(folder, length, pad):
 
 def _text_encoder(folder, suffix, model_class, pad):
     size = clip_vocabulary(folder / f"tokenizer{suffix}", 77, pad)
-    config = transformers.CLIPTextConfig(
-        **TOWER, vocab_size=size, projection_dim=16, bos_token_id=0, eos_token_id=2
-    )
+    config = transformers.CLIPTextConfig(**TOWER, vocab_size=size, projection_dim=16, bos_token_id=0, eos_token_id=2)
     model = stirred(model_class(config)).half()
     config.save_pretrained(folder / f"text_encoder{suffix}")
     # The published files have this prefix, which transformers 5 no longer writes.
@@ -153,9 +151,7 @@ def siglip(folder):
         pad_id=0, eos_id=1, unk_id=2, bos_id=-1, minloglevel=2,
     )  # fmt: skip
     (folder / "spiece.model").write_bytes(pieces.getvalue())
-    write_json(
-        folder / "tokenizer_config.json", {"tokenizer_class": "SiglipTokenizer", "model_max_length": 64}
-    )
+    write_json(folder / "tokenizer_config.json", {"tokenizer_class": "SiglipTokenizer", "model_max_length": 64})
     transformers.SiglipImageProcessor(size={"height": 24, "width": 24}).save_pretrained(folder)
 
 
@@ -192,15 +188,9 @@ def grounding_dino(folder):
     # The model has BERT's ids for these built in.
     known = {0: "[PAD]", 100: "[UNK]", 101: "[CLS]", 102: "[SEP]", 103: "[MASK]", 1012: ".", 1029: "?"}
     known |= {1050: "animal", 1051: "head", 1052: "face"}
-    (folder / "vocab.txt").write_text(
-        "\n".join(known.get(index, f"[unused{index}]") for index in range(1100))
-    )
-    write_json(
-        folder / "tokenizer_config.json", {"tokenizer_class": "BertTokenizer", "model_max_length": 512}
-    )
-    transformers.GroundingDinoImageProcessor(size={"shortest_edge": 80, "longest_edge": 133}).save_pretrained(
-        folder
-    )
+    (folder / "vocab.txt").write_text("\n".join(known.get(index, f"[unused{index}]") for index in range(1100)))
+    write_json(folder / "tokenizer_config.json", {"tokenizer_class": "BertTokenizer", "model_max_length": 512})
+    transformers.GroundingDinoImageProcessor(size={"shortest_edge": 80, "longest_edge": 133}).save_pretrained(folder)
 
 
 def build_all(folder):
