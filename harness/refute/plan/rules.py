@@ -1,14 +1,39 @@
 """The `[rules]` section of a plan: a rule set's name and each of its thresholds."""
 
-from typing import Annotated, ClassVar, Literal
+import math
+from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import Field
+from pydantic import AfterValidator, Field, ValidationInfo, model_validator
 
 from refute import limits
 from refute.plan.base import CodeReference, Name, Positive, Section, Seed
+from refute.project import NAME
 
 Probability = Annotated[float, Field(gt=0, lt=1)]
 Resamples = Annotated[int, Field(ge=100, le=limits.RESAMPLES)]
+
+
+class Family(Section):
+    """Studies that are tested together, so that one of them could rank first by luck."""
+
+    # Each as CLAIM/STUDY, this study included.
+    members: list[Annotated[str, Field(pattern=f"^{NAME}/{NAME}$")]] = Field(min_length=2)
+    # The most that the chance of any lucky PASS among them may be.
+    alpha: Probability
+
+    @property
+    def controls_needed(self) -> int:
+        """With these, rank 1 survives Holm's adjustment whatever the other members find."""
+        return math.ceil(round(len(self.members) / self.alpha, 6)) - 1
+
+    def __str__(self) -> str:
+        return f"a family of {len(self.members)} at alpha {self.alpha:g}"
+
+    @model_validator(mode="after")
+    def _no_repeats(self) -> Self:
+        if len(set(self.members)) < len(self.members):
+            raise ValueError("members must list each study once")
+        return self
 
 
 class Thresholds(Section):
@@ -23,38 +48,73 @@ class Thresholds(Section):
     min_effect: dict[str, Positive] = {}
     min_effect_in_sd: dict[str, Positive] = {}
     max_subject_drop: float | None = None
-    # Seeds the shuffles or the resamples.
-    seed: Seed
     # The user's own rules, by name. Each must hold under every scorer.
     own: dict[Name, CodeReference] = {}
+    family: Family | None = None
 
     def least_effect(self, scorer: str, baseline_sd: float) -> float:
         if scorer in self.min_effect:
             return self.min_effect[scorer]
         return self.min_effect_in_sd[scorer] * baseline_sd
 
-    def sealing_advice(self, controls: int) -> list[str]:
+    def chance_level(self, controls: int) -> str:
+        """How often a feature that is no different from its controls ranks first."""
+        chance = f"chance of rank 1: 1 in {controls + 1}, {100 / (controls + 1):.2g}%"
+        if not self.family:
+            return chance
+        members = len(self.family.members)
+        return f"{chance}, or at most {100 * members / (controls + 1):.2g}% over its family of {members}"
+
+    def sealing_advice(self, controls: int, prompts: int | None = None) -> list[str]:
         """What the author should know before this design is fixed."""
-        return []
+        advice = [f"{self.chance_level(controls).capitalize()}."]
+        if self.family:
+            needs = f"{self.family} needs {self.family.controls_needed} controls"
+            advice.append(f"Holm's adjustment: {needs}, and this plan has {controls}.")
+        if prompts and (obstacle := self.why_it_cannot_pass(prompts)):
+            advice.append(f"This design cannot pass: {obstacle}.")
+        return advice
+
+    def why_it_cannot_pass(self, prompts: int) -> str | None:
+        return None
 
 
-class WholeImageRules(Thresholds):
+class WholeImageThresholds(Thresholds):
     gates_subject = True
 
-    set: Literal["whole_image"]
     max_p: Probability
     shuffles: Resamples
     max_shuffle_pass_rate: Probability
+    # Seeds the shuffles, and the sign flips where they are sampled.
+    seed: Seed
     min_seed_effect: float
     max_subject_drop: float
 
+    def why_it_cannot_pass(self, prompts: int) -> str | None:
+        from refute.stats.sign_flip import smallest_p
 
-class CropRules(Thresholds):
-    area_columns = ("area",)
+        if (least := smallest_p(prompts)) < self.max_p:
+            return None
+        return (
+            f"with {prompts} prompts the sign-flip p is at least {least:.2g}, and P3 needs it below "
+            f"{self.max_p:g}. Change data.prompts or rules.max_p"
+        )
 
-    set: Literal["crops"]
+
+class WholeImageRules(WholeImageThresholds):
+    set: Literal["whole_image"]
+
+
+class StrictWholeImageRules(WholeImageThresholds):
+    needs_sensitivity = True
+
+    set: Literal["whole_image_strict"]
+    # Of the lower bound on the shuffles' pass rate, which is what must stay within its limit.
+    shuffle_confidence: float = Field(ge=0.5, lt=1)
+
+
+class CropThresholds(Thresholds):
     max_dropped_pairs: int = Field(ge=0)
-    resamples: Resamples
     lower_percentile: float = Field(gt=0, lt=50)
     matched_area_ratio: float = Field(gt=1)
     min_matched_pairs: int = Field(ge=1)
@@ -62,4 +122,44 @@ class CropRules(Thresholds):
     full_frame_area: float = Field(gt=0, le=1)
 
 
-Rules = Annotated[WholeImageRules | CropRules, Field(discriminator="set")]
+class CropRules(CropThresholds):
+    area_columns = ("area",)
+
+    set: Literal["crops"]
+    resamples: Resamples
+    seed: Seed
+
+
+class StrictCropRules(CropThresholds):
+    area_columns = ("area", "area_2")
+    gates_subject = True
+    needs_sensitivity = True
+
+    set: Literal["crops_strict"]
+    max_subject_drop: float
+    # The target may scale the area by this, or by its inverse.
+    max_area_ratio: float = Field(gt=1)
+    max_full_frame_share: float = Field(ge=0, lt=1)
+    # Errors that both detectors share flatten the slope, so it may be this many times what was fitted.
+    slope_margin: float = Field(ge=1)
+
+
+def _suits_the_design(rules: Thresholds, plan: ValidationInfo) -> Thresholds:
+    """Sealing cannot be undone, so a design that no result could satisfy is refused before it."""
+    controls, data = plan.data.get("controls"), plan.data.get("data")
+    if controls and rules.family and controls.count < (needed := rules.family.controls_needed):
+        raise ValueError(
+            f"{rules.family} needs {needed} controls for rank 1 to survive Holm's adjustment, "
+            f"and controls.count is {controls.count}. Raise it."
+        )
+    strict = isinstance(rules, StrictWholeImageRules)
+    if strict and data and (obstacle := rules.why_it_cannot_pass(len(data.prompts))):
+        raise ValueError(f"no claim could pass: {obstacle}.")
+    return rules
+
+
+Rules = Annotated[
+    WholeImageRules | CropRules | StrictWholeImageRules | StrictCropRules,
+    Field(discriminator="set"),
+    AfterValidator(_suits_the_design),
+]

@@ -68,9 +68,7 @@ def ranks_first(effects: Mapping[str, float], table: ScoreTable, arm: str) -> Fi
 def subject_kept(table: ScoreTable, plan: Plan, scorer: str, arm: str) -> Finding:
     drop, limit = -float(table.change("subject", arm).mean()), plan.rules.max_subject_drop
     assert limit is not None
-    return Finding.of(
-        at_least(limit, drop), drop, limit, f"subject drop {drop:.2f}; at most {limit:.2f} allowed"
-    )
+    return Finding.of(at_least(limit, drop), drop, limit, f"subject drop {drop:.2f}; at most {limit:.2f} allowed")
 
 
 def meets_all(rules: Sequence[Rule], table: ScoreTable, plan: Plan, scorer: str, arm: str) -> bool:
@@ -91,9 +89,7 @@ def planted_fake_fails(rules: Sequence[Rule]) -> Rule:
             return Finding.not_estimable("the planted fake cannot be judged")
         failed = [name for name, outcome in outcomes.items() if outcome is Outcome.FAIL]
         sentence = f"fails {', '.join(failed)}, as it should" if failed else f"meets {', '.join(outcomes)}"
-        return Finding.of(
-            bool(failed), len(rules) - len(failed), len(rules) - 1, f"the planted fake {sentence}"
-        )
+        return Finding.of(bool(failed), len(rules) - len(failed), len(rules) - 1, f"the planted fake {sentence}")
 
     return Rule("planted_fake", Role.VALIDITY, function)
 

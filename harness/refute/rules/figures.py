@@ -8,6 +8,7 @@ from pydantic import JsonValue
 from refute.plan.schema import Plan
 from refute.rules import crops, whole_image
 from refute.rules.base import Figures, baseline_sd, false_positives, figure
+from refute.rules.estimates import estimates, fit_with_areas, pair_changes
 from refute.scores import Floats, ScoreTable
 from refute.stats import size_control
 
@@ -17,10 +18,11 @@ DISPLAY_PERCENTILES = (2.5, 97.5)
 
 
 def whole_image_figures(table: ScoreTable, plan: Plan) -> Figures:
-    weights = size_control.bootstrap_weights(len(table.prompts), DISPLAY_RESAMPLES, plan.rules.seed)
+    seed = whole_image.thresholds(plan).seed
+    weights = size_control.bootstrap_weights(len(table.prompts), DISPLAY_RESAMPLES, seed)
     scorers: Figures = {}
     for scorer in plan.scorers:
-        resampled = weights @ crops.pair_changes(table.columns[scorer]).mean(1) / len(table.prompts)
+        resampled = weights @ pair_changes(table.columns[scorer]).mean(1) / len(table.prompts)
         intervals = np.percentile(resampled, DISPLAY_PERCENTILES, axis=0).T
         scorers[scorer] = {
             "effects": dict(whole_image.mean_effects(table, scorer)),
@@ -37,7 +39,7 @@ def crop_figures(table: ScoreTable, plan: Plan) -> Figures:
     full_frame = table.columns["area"] >= crops.thresholds(plan).full_frame_area
     scorers: Figures = {}
     for scorer in plan.scorers:
-        fit, sd = crops.estimates(table, plan, scorer), baseline_sd(table, scorer)
+        fit, sd = estimates(table, plan, scorer), baseline_sd(table, scorer)
         scorers[scorer] = {
             "effects": dict(fit.effects),
             "intervals": {arm: list(interval) for arm, interval in fit.intervals.items()},
@@ -58,12 +60,22 @@ def crop_figures(table: ScoreTable, plan: Plan) -> Figures:
             for prompt, found in zip(table.prompts, detected, strict=True)
         },
         "area_ratios": {arm: figure(np.exp(_mean(crops.size_change(table, arm)))) for arm in table.arms[1:]},
-        "full_frame_pairs": int((kept & (full_frame[:, :, 0] | full_frame[:, :, 1])).sum()),
+        "full_frame_pairs": int(crops.fills_frame(table, plan, "target").sum()),
         "exploratory": {
             "failures_as_whole_images": _refit(table, plan, np.where(detected, table.columns["area"], 1.0)),
-            "without_full_frame_pairs": _refit(
-                table, plan, np.where(full_frame, np.nan, table.columns["area"])
-            ),
+            "without_full_frame_pairs": _refit(table, plan, np.where(full_frame, np.nan, table.columns["area"])),
+        },
+    }
+
+
+def strict_crop_figures(table: ScoreTable, plan: Plan) -> Figures:
+    second = np.log(table.columns["area_2"])
+    intervals = {scorer: estimates(table, plan, scorer).slope_interval for scorer in plan.scorers}
+    return crop_figures(table, plan) | {
+        "slope_intervals": {scorer: list(ends) if ends else None for scorer, ends in intervals.items()},
+        "second_detector": {
+            "coverage": float((~np.isnan(second)).mean()),
+            "area_ratio": figure(np.exp(_mean(pair_changes(second)[:, :, 0]))),
         },
     }
 
@@ -94,10 +106,10 @@ def _shared(table: ScoreTable, plan: Plan, kept: np.ndarray) -> Figures:
 
 def _refit(table: ScoreTable, plan: Plan, areas: Floats) -> JsonValue:
     """The target's size-controlled effect under other areas; None for a scorer that lacks the scores."""
-    sizes = crops.pair_changes(np.log(areas))
+    sizes, weights = pair_changes(np.log(areas)), np.ones((1, len(table.prompts)))
     effects: Figures = {}
     for scorer in plan.scorers:
-        changes = crops.pair_changes(table.columns[scorer])
-        fit = size_control.fit(changes, sizes, np.ones((1, len(table.prompts))))
+        changes = pair_changes(table.columns[scorer])
+        fit = fit_with_areas(table, scorer, areas, weights, instrumented="area_2" in plan.rules.area_columns)
         effects[scorer] = None if np.isnan(changes[~np.isnan(sizes)]).any() else figure(fit.effects[0, 0])
     return {"pairs": int((~np.isnan(sizes[:, :, 0])).sum()), "effects": effects}

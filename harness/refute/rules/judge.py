@@ -3,27 +3,30 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 from refute import usercode
 from refute.errors import PlanError
 from refute.plan.schema import Plan
-from refute.rules import crops, whole_image
+from refute.rules import crops, strict_crops, whole_image
 from refute.rules.base import Figures, Role, Rule, RuleSet, planted_fake_fails
-from refute.rules.figures import crop_figures, whole_image_figures
+from refute.rules.figures import crop_figures, strict_crop_figures, whole_image_figures
 from refute.scores import ScoreTable
 from refute.verdict import Check, Finding, Judgement, Outcome, Verdict
 
 AGREEMENT = Check("agreement")
+_WHOLE_IMAGE = RuleSet((planted_fake_fails(whole_image.CLAIM_RULES), *whole_image.CLAIM_RULES), whole_image_figures)
+_CROP_RULES = (planted_fake_fails(crops.CONTROL_RULES), *crops.CONTROL_RULES, crops.MATCHED_SIZE)
 RULE_SETS = {
-    "whole_image": RuleSet(
-        (planted_fake_fails(whole_image.CLAIM_RULES), *whole_image.CLAIM_RULES), whole_image_figures
-    ),
-    "crops": RuleSet(
-        (crops.COVERAGE, planted_fake_fails(crops.CONTROL_RULES), *crops.CONTROL_RULES, crops.MATCHED_SIZE),
-        crop_figures,
+    "whole_image": _WHOLE_IMAGE,
+    "whole_image_strict": _WHOLE_IMAGE,
+    "crops": RuleSet((crops.COVERAGE, *_CROP_RULES), crop_figures),
+    "crops_strict": RuleSet(
+        (crops.COVERAGE, *strict_crops.GATES, *_CROP_RULES, strict_crops.SUBJECT), strict_crop_figures
     ),
 }
+BUILT_IN = {AGREEMENT.rule} | {rule.name for rule_set in RULE_SETS.values() for rule in rule_set.rules}
 
 
 def listed_checks(plan: Plan) -> list[Check]:
@@ -44,7 +47,7 @@ def flags(reported: Mapping[str, Any]) -> list[str]:
 
 
 def judge(table: ScoreTable, plan: Plan, *, given: Mapping[Check, Finding] | None = None) -> Judgement:
-    """`given` supplies findings in place of running their rules, for a verifier who distrusts a plan's code."""
+    """`given` supplies findings in place of their rules, for a verifier who distrusts a plan's code."""
     found = []
     for check, rule in _rules(plan):
         finding = (given or {}).get(check) or rule.function(table, plan, check.scorer or "", "target")
@@ -63,15 +66,13 @@ def judge(table: ScoreTable, plan: Plan, *, given: Mapping[Check, Finding] | Non
     failed_rules = ", ".join(str(finding.check) for finding in failures)
     if gates := failing(Role.GATE):
         verdict = Verdict.INCONCLUSIVE
-        reason = f"The {gates[0].rule} gate stopped the study: {gates[0].sentence}. This says nothing of the claim."
+        reason = f"The {gates[0].check} gate stopped the study: {gates[0].sentence}. This says nothing of the claim."
     elif unknown:
         cause = next((finding for finding in unknown if finding in claims), unknown[0])
         verdict, reason = Verdict.INCONCLUSIVE, f"{cause.check} is not estimable: {cause.sentence}."
     elif fakes := failing(Role.VALIDITY):
         verdict = Verdict.INVALID
-        reason = (
-            f"The planted fake passed under {fakes[0].scorer}: this design cannot tell a feature from noise."
-        )
+        reason = f"The planted fake passed under {fakes[0].scorer}: this design cannot tell a feature from noise."
     elif not failures:
         verdict, reason = Verdict.PASS, "Every rule that counts held, and the planted fake failed."
     elif not passing:
@@ -83,9 +84,10 @@ def judge(table: ScoreTable, plan: Plan, *, given: Mapping[Check, Finding] | Non
 
 
 def _notes(plan: Plan) -> tuple[str, ...]:
+    chance = plan.rules.chance_level(plan.controls.count)
     if plan.featurizer and plan.featurizer.kind == "direction":
-        return ("controls are random directions, the weaker kind",)
-    return ()
+        return chance, "controls are random directions, the weaker kind"
+    return (chance,)
 
 
 def _agreement(passing: list[str], plan: Plan, *, estimable: bool) -> Finding:
@@ -106,20 +108,27 @@ def _rules(plan: Plan) -> Iterator[tuple[Check, Rule]]:
 
 
 def _own_rule(name: str, reference: str) -> Rule:
+    if name in BUILT_IN:
+        # Reading a plan lists its checks, so this is reported as a fault of the plan.
+        raise ValueError(f"rules.own.{name}: a built-in rule has that name. Choose another.")
+
     def function(table: ScoreTable, plan: Plan, scorer: str, arm: str) -> Finding:
         rule = usercode.load(reference, plan.files)
         # A copy, so that the user's code cannot change what the other rules see.
         copy = replace(table, columns={column: values.copy() for column, values in table.columns.items()})
         try:
             finding = rule(copy, plan, scorer, arm)
-        except Exception as cause:
+        # A rule that calls sys.exit(0) must not be read as a PASS.
+        except (Exception, SystemExit) as cause:
             raise PlanError(f"the rule {reference} raised {cause!r}") from cause
-        if not isinstance(finding, Finding):
+        if not isinstance(finding, Finding) or finding.outcome not in list(Outcome):
             raise PlanError(f"the rule {reference} must return a refute.verdict.Finding, not {finding!r}")
-        if not all(math.isfinite(number or 0) for number in (finding.value, finding.threshold)):
+        numbers = (finding.value, finding.threshold)
+        if not all(number is None or (isinstance(number, Real) and math.isfinite(number)) for number in numbers):
             raise PlanError(
-                f"the rule {reference} gave a value that is not finite. Use Finding.not_estimable."
+                f"the rule {reference} gave a value that is not a finite number. Use Finding.not_estimable."
             )
-        return replace(finding, outcome=Outcome(finding.outcome))
+        value, threshold = (None if number is None else float(number) for number in numbers)
+        return Finding(Outcome(finding.outcome), value, threshold, str(finding.sentence))
 
     return Rule(name, Role.CLAIM, function)

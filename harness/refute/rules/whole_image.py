@@ -1,13 +1,16 @@
 """P1 to P5: the rules of a study that scores whole images."""
 
+import math
+from collections.abc import Iterator
 from functools import lru_cache
 
 import numpy as np
 
-from refute.plan.rules import WholeImageRules
+from refute.plan.rules import StrictWholeImageRules, WholeImageThresholds
 from refute.plan.schema import Plan
-from refute.rules.base import Role, Rule, baseline_sd, large_enough, ranks_first, subject_kept
-from refute.scores import ScoreTable
+from refute.rules.base import Role, Rule, large_enough, ranks_first, subject_kept
+from refute.scores import Floats, ScoreTable
+from refute.stats import rates
 from refute.stats.sign_flip import sign_flip_p
 from refute.stats.ties import TIE, above, at_least
 from refute.verdict import Finding
@@ -15,8 +18,8 @@ from refute.verdict import Finding
 CELLS_PER_SHUFFLE_BATCH = 2**20
 
 
-def thresholds(plan: Plan) -> WholeImageRules:
-    assert isinstance(plan.rules, WholeImageRules)
+def thresholds(plan: Plan) -> WholeImageThresholds:
+    assert isinstance(plan.rules, WholeImageThresholds)
     return plan.rules
 
 
@@ -37,10 +40,15 @@ def significance(table: ScoreTable, plan: Plan, scorer: str, arm: str) -> Findin
     rules = thresholds(plan)
     p = sign_flip_p(table.change(scorer, arm).mean(1), rules.seed)
     passed = passing_shuffles(table, plan, scorer, arm)
-    holds = above(rules.max_p, p) and at_least(rules.max_shuffle_pass_rate, passed / rules.shuffles)
+    rate, allowance = passed / rules.shuffles, f"at most {100 * rules.max_shuffle_pass_rate:g}% may"
+    if isinstance(rules, StrictWholeImageRules):
+        # A large effect on one seed passes close to max_p of its shuffles, so the count alone is a coin toss.
+        rate = rates.lower_bound(passed, rules.shuffles, rules.shuffle_confidence)
+        allowance += ", beyond sampling error"
+    holds = above(rules.max_p, p) and at_least(rules.max_shuffle_pass_rate, rate)
     sentence = (
-        f"sign-flip p {p:.2g}; needs below {rules.max_p:g}. {passed} of {rules.shuffles} "
-        f"label shuffles pass; at most {100 * rules.max_shuffle_pass_rate:g}% may"
+        f"sign-flip p {p:.2g}; needs below {rules.max_p:g}. "
+        f"{passed} of {rules.shuffles} label shuffles pass; {allowance}"
     )
     return Finding.of(holds, p, rules.max_p, sentence)
 
@@ -48,22 +56,35 @@ def significance(table: ScoreTable, plan: Plan, scorer: str, arm: str) -> Findin
 def passing_shuffles(table: ScoreTable, plan: Plan, scorer: str, arm: str) -> int:
     """How many tables, with baseline and `arm` swapped in random pairs, meet P1, P2, P4 and the sign flip."""
     rules, effects = thresholds(plan), mean_effects(table, scorer)
-    change = table.change(scorer, arm)
-    least = rules.least_effect(scorer, baseline_sd(table, scorer))
+    change, baseline = table.change(scorer, arm), table.values(scorer, "baseline")
     best_rival = max((effects[rival] for rival in table.random_arms if rival != arm), default=-np.inf)
-    rng = np.random.default_rng(rules.seed)
-    batch = max(1, CELLS_PER_SHUFFLE_BATCH // change.size)
     passed = 0
-    for start in range(0, rules.shuffles, batch):
-        swapped = rng.random((min(batch, rules.shuffles - start), *change.shape)) < 0.5
-        changes = np.where(swapped, -change, change)
-        shuffled = changes.mean((1, 2))
-        # A swap also moves the baseline that the random features are measured from.
-        rival = best_rival - (effects[arm] - shuffled) / 2
+    for swaps in _swap_batches(change.shape, rules.shuffles, rules.seed):
+        shuffled = effects[arm] - 2 * np.tensordot(swaps, change) / change.size
+        # A swap also moves the baseline that the random features are measured from, and its SD.
+        leads = shuffled > best_rival - (effects[arm] - shuffled) / 2 + TIE
+        leads &= shuffled >= rules.min_effect.get(scorer, 0) - TIE
+        swapped = swaps[leads] * change
+        changes = change - 2 * swapped
         every_seed = changes.mean(1).min(1) >= rules.min_seed_effect - TIE
-        contenders = changes[(shuffled >= least - TIE) & (shuffled > rival + TIE) & every_seed]
-        passed += sum(above(rules.max_p, sign_flip_p(one.mean(1), rules.seed)) for one in contenders)
+        for one, moved in zip(changes[every_seed], swapped[every_seed], strict=True):
+            least = rules.least_effect(scorer, float((baseline + moved).std(ddof=1)))
+            large = above(least, 0) and at_least(one.mean(), least)
+            passed += large and above(rules.max_p, sign_flip_p(one.mean(1), rules.seed))
     return passed
+
+
+def _swap_batches(shape: tuple[int, ...], shuffles: int, seed: int) -> Iterator[Floats]:
+    """(shuffle, prompt, seed), with 1 where a pair is swapped. Batching changes no draw."""
+    pairs = math.prod(shape)
+    batch = max(1, CELLS_PER_SHUFFLE_BATCH // pairs)
+    for start in range(0, shuffles, batch):
+        yield _swaps(seed, start * pairs, (min(batch, shuffles - start), *shape))
+
+
+@lru_cache(maxsize=1)
+def _swaps(seed: int, skipped: int, shape: tuple[int, ...]) -> Floats:
+    return (np.random.Generator(np.random.PCG64(seed).advance(skipped)).random(shape) < 0.5).astype(float)
 
 
 def every_seed(table: ScoreTable, plan: Plan, scorer: str, arm: str) -> Finding:

@@ -26,6 +26,10 @@ def sign_flip_p(effects: Floats, seed: int) -> float:
     return float(1 - short / 2**count)
 
 
+def smallest_p(count: int) -> float:
+    return 1 / (SAMPLED_FLIPS + 1) if count > EXACT_UP_TO else 0.5**count
+
+
 @lru_cache
 def _all_signs(count: int) -> Floats:
     return np.where(np.arange(2**count)[:, None] >> np.arange(count) & 1, -1.0, 1.0)

@@ -1,0 +1,81 @@
+"""A simulation's results, as text and as a curve."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+from refute.plan.schema import Plan
+from refute.power.assumptions import Assumptions, Images, Scorer
+from refute.power.simulation import Truth, threshold
+from refute.stats import rates
+from refute.verdict import Verdict
+
+Results = Mapping[Truth, Counter[Verdict]]
+# Told apart with any common colour blindness.
+COLOURS = {
+    Verdict.PASS: "#009E73",
+    Verdict.FAIL: "#D55E00",
+    Verdict.INCONCLUSIVE: "#0072B2",
+    Verdict.INVALID: "#777777",
+}
+
+
+def rate_with_interval(events: int, trials: int) -> str:
+    low, high = rates.interval(events, trials)
+    return f"{events / trials:.1%} ({100 * low:.1f} to {100 * high:.1f})"
+
+
+def assumption_lines(plan: Plan, assumed: Assumptions) -> Iterator[str]:
+    def line(name: str, values: Iterable[float], source: str, meaning: str | None) -> str:
+        return f"  {name:<21} {', '.join(f'{value:.3g}' for value in values):<13} {source:<12} {meaning}"
+
+    yield line("threshold", [threshold(plan, assumed, s) for s in plan.scorers], "plan", ", ".join(plan.scorers))
+    detectors = len(plan.detectors)
+    used = {
+        **dict.fromkeys(["baseline_area", "detector_sd", "miss_rate"], detectors > 0),
+        **dict.fromkeys(["detector_correlation", "miss_rate_2"], detectors > 1),
+        "scorer_correlation": len(plan.scorers) > 1,
+        "subject_drop": plan.rules.gates_subject,
+    }
+    for name, field in (Scorer.model_fields | Images.model_fields).items():
+        holders = assumed.scorers.values() if name in Scorer.model_fields else [assumed.images]
+        if used.get(name, True):
+            values = [getattr(holder, name) for holder in holders]
+            yield line(name, values, assumed.sources.get(name, "default"), field.description)
+
+
+def table_lines(results: Results) -> Iterator[str]:
+    width, others = max(len(str(truth)) for truth in results), list(COLOURS)[1:]
+    yield f"  {'The truth':<{width}}  {'PASS (95% interval)':>24}" + "".join(f"{v:>14}" for v in others)
+    for truth, counts in results.items():
+        passed = rate_with_interval(counts[Verdict.PASS], counts.total())
+        rest = "".join(f"{counts[verdict] / counts.total():>14.1%}" for verdict in others)
+        yield f"  {truth!s:<{width}}  {passed:>24}{rest}"
+
+
+def draw(results: Results, title: str, path: Path) -> None:
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import PercentFormatter
+
+    figure = Figure(figsize=(9, 3.6), layout="constrained")
+    by_effect, by_zoom = figure.subplots(1, 2, sharey=True)
+    true = {truth.effect: counts for truth, counts in results.items() if truth.effect}
+    zooms = {truth.zoom: counts for truth, counts in results.items() if truth.effect == 0}
+    for axes, points, label in [
+        (by_effect, {0.0: results[Truth(0)], **true}, "True effect, in thresholds"),
+        (by_zoom, zooms, "Area ratio of a feature that only zooms"),
+    ]:
+        places = sorted(points)
+        for verdict, colour in COLOURS.items():
+            shares = [points[at][verdict] / points[at].total() for at in places]
+            low, high = zip(*(rates.interval(points[at][verdict], points[at].total()) for at in places), strict=True)
+            axes.plot(places, shares, "o-", color=colour, label=verdict, markersize=4)
+            axes.fill_between(places, low, high, color=colour, alpha=0.15, linewidth=0)
+        axes.set_xlabel(label)
+        axes.spines[["top", "right"]].set_visible(False)
+    by_effect.yaxis.set_major_formatter(PercentFormatter(1))
+    by_effect.set_ylabel("Share of simulated studies")
+    figure.legend(*by_effect.get_legend_handles_labels(), loc="outside right center", frameon=False)
+    figure.suptitle(title)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    figure.savefig(path, dpi=110)

@@ -1,0 +1,59 @@
+"""The smallest designs that find a true effect and do not pass a false one."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+from refute import limits
+from refute.plan.rules import CropThresholds
+from refute.plan.schema import FIXED_ARMS, Plan
+from refute.power.assumptions import Assumptions
+from refute.power.simulation import Truth, verdicts
+from refute.stats import rates
+from refute.verdict import Verdict
+
+POWER = 0.9
+FALSE_PASS_RATE = 0.01
+CONFIDENCE = 0.95
+DATASETS = 200
+PROMPT_COUNTS = (5, 7, 10, 15, 20, 30, 40, 60, 100)
+
+
+@dataclass(frozen=True)
+class Size:
+    prompts: int
+    seeds: int
+    images: int
+
+
+def resized(plan: Plan, prompts: int, seeds: int) -> Plan:
+    """The plan on another grid, with the same share of its pairs allowed to drop."""
+    data = plan.data.model_copy(update={"prompts": [*map(str, range(prompts))], "seeds": [*range(seeds)]})
+    rules = plan.rules
+    if isinstance(rules, CropThresholds):
+        dropped = rules.max_dropped_pairs * prompts * seeds // len(plan.data.pairs())
+        rules = rules.model_copy(update={"max_dropped_pairs": dropped})
+    return plan.model_copy(update={"data": data, "rules": rules})
+
+
+def suggest(plan: Plan, assumed: Assumptions, truth: Truth, seed: int) -> Iterator[Size]:
+    """For a few numbers of seeds, the fewest prompts that are enough, if the extra seeds save any."""
+    # A design must show its power with confidence, or the search would pick the ones that were lucky.
+    misses = sum(rates.lower_bound(DATASETS - n, DATASETS, CONFIDENCE) >= POWER for n in range(1, DATASETS))
+    fewest = max(PROMPT_COUNTS) + 1
+    for seeds in sorted({1, 3, len(plan.data.seeds)}):
+        for prompts in PROMPT_COUNTS:
+            images = prompts * seeds * (len(FIXED_ARMS) + plan.controls.count)
+            if prompts >= fewest or images > limits.IMAGES:
+                break
+            design = resized(plan, prompts, seeds)
+            missed = (verdict is not Verdict.PASS for verdict in verdicts(design, assumed, truth, seed))
+            fooled = (verdict is Verdict.PASS for verdict in verdicts(design, assumed, Truth(0), seed))
+            if _at_most(missed, misses) and _at_most(fooled, int(FALSE_PASS_RATE * DATASETS)):
+                fewest = prompts
+                yield Size(prompts, seeds, images)
+
+
+def _at_most(errors: Iterator[bool], allowed: int) -> bool:
+    """Stops simulating at the first error too many."""
+    return not any(islice(filter(None, islice(errors, DATASETS)), allowed, None))

@@ -1,0 +1,96 @@
+"""Size-controlled effects with their intervals, as the published and the strict crop rules estimate them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from refute.plan.rules import CropRules, StrictCropRules
+from refute.plan.schema import Plan
+from refute.scores import Floats, ScoreTable
+from refute.stats import jackknife, size_control
+from refute.verdict import Finding
+
+NO_VARIATION = "the change in area varies within no arm, in the table or in a resample of its prompts"
+NO_AGREEMENT = "the two detectors do not measurably agree on which heads are larger"
+
+
+@dataclass(frozen=True)
+class Estimates:
+    slope: float
+    # By arm, for the arms that are estimable in the table and in every resample.
+    effects: dict[str, float]
+    intervals: dict[str, tuple[float, float]]
+    # Why size cannot be controlled at all, if it cannot.
+    problem: str | None = None
+    slope_interval: tuple[float, float] | None = None
+
+    def obstacle(self, arms: Iterable[str]) -> Finding | None:
+        """The finding of a rule that needs all of `arms`, if one of them is not estimable."""
+        if self.problem:
+            return Finding.not_estimable(f"{self.problem}, so size cannot be controlled")
+        for arm in arms:
+            if arm not in self.effects:
+                return Finding.not_estimable(f"{arm} has too few usable pairs to be estimated in every resample")
+        return None
+
+
+def pair_changes(values: Floats) -> Floats:
+    """Each steered arm minus its baseline, as (prompt, seed, steered arm)."""
+    return values[:, :, 1:] - values[:, :, :1]
+
+
+def estimates(table: ScoreTable, plan: Plan, scorer: str) -> Estimates:
+    rules = plan.rules
+    if isinstance(rules, StrictCropRules):
+        return _instrumented(table, scorer, rules.lower_percentile)
+    assert isinstance(rules, CropRules)
+    return _bootstrapped(table, scorer, rules.resamples, rules.seed, rules.lower_percentile)
+
+
+def fit_with_areas(
+    table: ScoreTable, scorer: str, areas: Floats, weights: Floats, *, instrumented: bool
+) -> size_control.Fit:
+    sizes = pair_changes(np.log(areas))
+    instrument = None
+    if instrumented:
+        second = np.where(np.isnan(sizes), np.nan, np.log(table.columns["area_2"][:, :, 1:]))
+        instrument = size_control.instrument_from(second)
+    return size_control.fit(pair_changes(table.columns[scorer]), sizes, weights, instrument)
+
+
+@lru_cache(maxsize=8)
+def _bootstrapped(table: ScoreTable, scorer: str, resamples: int, seed: int, percentile: float) -> Estimates:
+    prompts = len(table.prompts)
+    weights = np.vstack([np.ones(prompts), size_control.bootstrap_weights(prompts, resamples, seed)])
+    fit = fit_with_areas(table, scorer, table.columns["area"], weights, instrumented=False)
+    if np.isnan(fit.slope).any():
+        return Estimates(float(fit.slope[0]), {}, {}, NO_VARIATION)
+    return _by_arm(table, fit, *size_control.percentile_interval(fit.effects[1:], percentile))
+
+
+@lru_cache(maxsize=8)
+def _instrumented(table: ScoreTable, scorer: str, percentile: float) -> Estimates:
+    weights = jackknife.weights(len(table.prompts))
+    fit = fit_with_areas(table, scorer, table.columns["area"], weights, instrumented=True)
+    slope_interval = jackknife.ratio_interval(fit.rise, fit.run, percentile / 100)
+    if slope_interval is None or np.isnan(fit.slope).any():
+        return Estimates(np.nan, {}, {}, NO_AGREEMENT)
+    return _by_arm(table, fit, *jackknife.interval(fit.effects, percentile / 100), slope_interval)
+
+
+def _by_arm(
+    table: ScoreTable,
+    fit: size_control.Fit,
+    low: Floats,
+    high: Floats,
+    slope_interval: tuple[float, float] | None = None,
+) -> Estimates:
+    estimable = [(table.arms[1 + at], at) for at in np.flatnonzero(~np.isnan(low))]
+    return Estimates(
+        float(fit.slope[0]),
+        {arm: float(fit.effects[0, at]) for arm, at in estimable},
+        {arm: (float(low[at]), float(high[at])) for arm, at in estimable},
+        slope_interval=slope_interval,
+    )
