@@ -20,12 +20,19 @@ class Source(Section):
     path: str | None = None
     # Hashes of weight files. A hub file that is not listed is held to the hash that the hub publishes.
     sha256: dict[ProjectPath, Sha256] = {}
+    # For a file whose only published hash is the one that git gives it, as `git hash-object` prints it.
+    git_blob: dict[ProjectPath, Annotated[str, Field(pattern="^[0-9a-f]{40}$")]] = {}
     # The user's own class, for the kind "custom".
     code: CodeReference | None = None
 
     @property
     def label(self) -> str:
         return self.repo or "/".join(filter(None, [self.package, self.path])) or str(self.code)
+
+    @property
+    def pins(self) -> dict[str, str]:
+        """The hash of each pinned file: a sha256, or the shorter git blob id."""
+        return self.git_blob | self.sha256
 
     @model_validator(mode="after")
     def _has_one_origin(self) -> Self:
@@ -37,7 +44,7 @@ class Source(Section):
             raise ValueError("repo and revision (a commit hash) go together")
         if not (self.repo or self.path or self.code):
             raise ValueError("say where the model is, with repo and revision, or with path")
-        if self.path and not self.sha256:
+        if self.path and not self.pins:
             raise ValueError("a local model needs the sha256 of each weight file, or it could be swapped")
         return self
 

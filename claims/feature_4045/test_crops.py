@@ -1,0 +1,9 @@
+import pytest
+
+from pytest_refute import CropStudy
+
+pytestmark = pytest.mark.gpu
+
+
+class TestCrops(CropStudy):
+    plan = "feature_4045/crops"
