@@ -1,5 +1,7 @@
 """R1 to R4 and the coverage gate: the rules of a study that scores crops and controls for their size."""
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -26,6 +28,10 @@ def fills_frame(table: ScoreTable, plan: Plan, arm: str) -> NDArray[np.bool_]:
     """The usable pairs in which either box fills the frame, as (prompt, seed)."""
     larger = np.maximum(table.values("area", arm), table.values("area", "baseline"))
     return larger >= thresholds(plan).full_frame_area
+
+
+def matches_in_size(table: ScoreTable, plan: Plan, arm: str) -> NDArray[np.bool_]:
+    return np.abs(size_change(table, arm)) <= math.log(thresholds(plan).matched_area_ratio) + TIE
 
 
 def coverage(table: ScoreTable, plan: Plan, scorer: str, arm: str) -> Finding:
@@ -56,7 +62,7 @@ def lower_bound(table: ScoreTable, plan: Plan, scorer: str, arm: str) -> Finding
 
 def matched_size(table: ScoreTable, plan: Plan, scorer: str, arm: str) -> Finding:
     rules = thresholds(plan)
-    matched = table.change(scorer, arm)[np.abs(size_change(table, arm)) <= np.log(rules.matched_area_ratio) + TIE]
+    matched = table.change(scorer, arm)[matches_in_size(table, plan, arm)]
     if matched.size < rules.min_matched_pairs:
         return Finding.not_estimable(
             f"{matched.size} pairs match in size, under the {rules.min_matched_pairs} needed; not counted"

@@ -60,6 +60,7 @@ def crop_figures(table: ScoreTable, plan: Plan) -> Figures:
             for prompt, found in zip(table.prompts, detected, strict=True)
         },
         "area_ratios": {arm: figure(np.exp(_mean(crops.size_change(table, arm)))) for arm in table.arms[1:]},
+        "matched_pairs": int(crops.matches_in_size(table, plan, "target").sum()),
         "full_frame_pairs": int(crops.fills_frame(table, plan, "target").sum()),
         "exploratory": {
             "failures_as_whole_images": _refit(table, plan, np.where(detected, table.columns["area"], 1.0)),

@@ -53,6 +53,7 @@ def test_reported_figures(gappy, plans):
     changes = [gappy.change(scorer, "target")[kept] for scorer in ("clip", "siglip")]
     assert reported["area_ratios"]["target"] == pytest.approx(ratios[kept].prod() ** (1 / kept.sum()))
     assert reported["scorer_correlations"]["clip~siglip"] == pytest.approx(np.corrcoef(changes)[0, 1])
+    assert reported["matched_pairs"] == ((ratios >= 0.8) & (ratios <= 1.25)).sum()
     assert reported["full_frame_pairs"] == (areas[:, :, :2][kept] >= 0.9).any(1).sum() > 0
     assert reported["coverage_per_prompt"]["a photo of a cat"]["steered"] == np.isfinite(areas[1, :, 1:]).mean()
     assert {name: one["effects"]["clip"] for name, one in reported["exploratory"].items()} == pytest.approx(
