@@ -14,7 +14,7 @@ from torch import Tensor
 from refute.lab import WEIGHTS
 from refute.lab.reader import Change, change
 from refute.lab.species import CALIBRATION
-from refute.lab.stock import Generator
+from refute.lab.stock import MASKS, Generator
 
 STRENGTH = 0.5
 SHORTLIST = 10
@@ -40,7 +40,7 @@ def main(weights: Path = WEIGHTS, device: str = "cpu") -> None:
 
     def effects(features: Tensor, mask: str, pairs: list[tuple[str, int]]) -> Change:
         changes = [
-            change(generator.baseline(*pair), generator.steered(*pair, features, magnitude, mask))
+            change(generator.baseline(*pair), generator.steered(*pair, features, magnitude, MASKS[mask]))
             for pair in pairs
         ]
         return Change(*(torch.stack(values).mean(0) for values in zip(*changes, strict=True)))
@@ -49,7 +49,7 @@ def main(weights: Path = WEIGHTS, device: str = "cpu") -> None:
         return wanted.merit(changes).nan_to_num(-torch.inf).argsort(descending=True)
 
     every_feature = torch.arange(len(generator.directions))
-    first_look = {mask: effects(every_feature, mask, PAIRS[:1]) for mask in ("central", "full")}
+    first_look = {mask: effects(every_feature, mask, PAIRS[:1]) for mask in MASKS}
     for claim, wanted in CLAIMS.items():
         shortlist = best_first(wanted, first_look[wanted.mask])[:SHORTLIST]
         changes = effects(shortlist, wanted.mask, PAIRS)

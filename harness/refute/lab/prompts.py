@@ -57,9 +57,7 @@ class Director:
     def scene(self, rows: Tensor, noise: Tensor) -> Scene:
         species = self.prompts.species[rows]
         standard_means = noise.mean((2, 3)) * noise.shape[-1]
-        scene = posed(
-            species, ((standard_means[:, :, None] * self.mixing).sum(1) + self.phases[species]).sin()
-        )
+        scene = posed(species, ((standard_means[:, :, None] * self.mixing).sum(1) + self.phases[species]).sin())
         mouth, eyes_shut, hat, night = self.prompts.asked[rows].unbind(1)
         return scene._replace(
             mouth=scene.mouth * (mouth >= 0) + 0.72 * (mouth > 0),

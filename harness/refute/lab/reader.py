@@ -21,9 +21,7 @@ class Reading(NamedTuple):
 def read(images: Tensor) -> Reading:
     """Measure square uint8 images, shaped (images, 3, side, side)."""
     if images.dtype != torch.uint8 or images.ndim != 4 or images.shape[1:3] != (3, images.shape[3]):
-        raise ValueError(
-            f"Expected uint8 images shaped (n, 3, side, side), got {images.dtype} {[*images.shape]}"
-        )
+        raise ValueError(f"Expected uint8 images shaped (n, 3, side, side), got {images.dtype} {[*images.shape]}")
     side = images.shape[3]
     red, green, blue = images.float().unbind(1)
     steps = (torch.arange(side, device=images.device) + 0.5) / side

@@ -158,9 +158,7 @@ TEST = {
         (Blob(INK, 0.66, -0.52, 0.42, 0.44),),
         NOSTRILS,
     ),
-    "frog": Look(
-        0x77C043, 0xE4F2B0, (Blob(0x77C043, 0.54, -0.72, 0.36, 0.36),), (), NOSTRILS, WIDE, (0.54, -0.72)
-    ),
+    "frog": Look(0x77C043, 0xE4F2B0, (Blob(0x77C043, 0.54, -0.72, 0.36, 0.36),), (), NOSTRILS, WIDE, (0.54, -0.72)),
     "parrot": Look(
         0x1FA88F,
         YELLOW,
@@ -289,9 +287,7 @@ REFERENCE = {
         LONG,
     ),
     "penguin": Look(0x323A46, YELLOW, (), (Blob(WHITE, 0.38, 0.1, 0.48, 0.72),), BEAK),
-    "owl": Look(
-        0x9A7748, CREAM, pointed_ears(COCOA, COCOA, 0.4), (Blob(CREAM, 0.42, -0.22, 0.38, 0.38),), BEAK
-    ),
+    "owl": Look(0x9A7748, CREAM, pointed_ears(COCOA, COCOA, 0.4), (Blob(CREAM, 0.42, -0.22, 0.38, 0.38),), BEAK),
     "hamster": Look(0xEDB569, WHITE, round_ears(0xEDB569, PEACH, 0.22), JOWLS, WHISKERS, WIDE),
     "turtle": Look(
         0x8FC98A,

@@ -8,9 +8,12 @@ from diffusers import StableDiffusionXLPipeline
 from torch import Tensor
 
 from refute.lab import WEIGHTS
+from refute.plan.design import Mask
+from refute.plan.sealing import open_sealed
 
 SITE = "down_blocks.2.attentions.1"
-MASKS = {"central": slice(2, 6), "full": slice(None)}
+GRID = 8
+MASKS = {"central": Mask(box=[0.25, 0.25, 0.75, 0.75]), "full": Mask()}
 BATCH = 32
 
 
@@ -18,9 +21,7 @@ class Generator:
     """Images are uint8, shaped (images, 3, side, side), on the CPU."""
 
     def __init__(self, weights: Path = WEIGHTS, device: str = "cpu") -> None:
-        self.pipeline = StableDiffusionXLPipeline.from_pretrained(
-            weights / "generator", add_watermarker=False
-        )
+        self.pipeline = StableDiffusionXLPipeline.from_pretrained(weights / "generator", add_watermarker=False)
         self.pipeline.to(device).set_progress_bar_config(disable=True)
         decoder = torch.load(weights / "sae" / "sae.pt", device, weights_only=True)["decoder.weight"]
         self.directions = torch.nn.functional.normalize(decoder.T.float())
@@ -39,16 +40,25 @@ class Generator:
     def baseline(self, prompt: str, seed: int) -> Tensor:
         return self._run(prompt, seed, 1, lambda activations: None)
 
-    def steered(self, prompt: str, seed: int, features: Tensor, magnitude: float, mask: str) -> Tensor:
+    def steered(self, prompt: str, seed: int, features: Tensor, magnitude: float, mask: Mask) -> Tensor:
         """One image for each feature."""
-        region = torch.zeros(8, 8, device=self.directions.device)
-        region[MASKS[mask], MASKS[mask]] = magnitude
+        left, top, right, bottom = (round(GRID * edge) for edge in mask.box or (0, 0, 1, 1))
+        region = torch.zeros(GRID, GRID, device=self.directions.device)
+        region[top:bottom, left:right] = magnitude
 
         def steer(directions: Tensor) -> Tensor:
             added = directions[:, :, None, None] * region
             return self._run(prompt, seed, len(added), lambda activations: activations.add_(added))
 
         return torch.cat([steer(directions) for directions in self.directions[features].split(BATCH)])
+
+    def as_claimed(self, root: Path, claim: str, pairs: Iterable[tuple[str, int]]) -> Tensor:
+        """The target arm of a sealed lab claim, with the median norm taken at the first reference seed."""
+        plan = open_sealed(root, f"{claim}/main").steering
+        assert plan.reference and plan.intervention and isinstance(plan.intervention.strength, float)
+        norm = self.median_norm((prompt, plan.reference.seeds[0]) for prompt in plan.reference.prompts)
+        feature, magnitude = torch.tensor([plan.intervention.feature]), plan.intervention.strength * norm
+        return torch.cat([self.steered(*pair, feature, magnitude, plan.intervention.mask) for pair in pairs])
 
     def activations(self, pairs: Iterable[tuple[str, int]]) -> Tensor:
         """The steered block's output, shaped (images, patches, width)."""

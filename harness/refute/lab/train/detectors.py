@@ -46,9 +46,7 @@ def _train(trainer: Trainer, folder: Path, family: str, vision: dict[str, int]) 
     queries = HEADS + OTHER_THINGS * 4
     tokenizer = clip_tokenizer(queries, model_max_length=16, pad_token="!")
     text = text_config(tokenizer, TEXT_WIDTH, TEXT_WIDTH)
-    config = stock("Config")(
-        text_config=text, vision_config=vision, projection_dim=text.pop("projection_dim")
-    )
+    config = stock("Config")(text_config=text, vision_config=vision, projection_dim=text.pop("projection_dim"))
     model = stock("ForObjectDetection")(config).to(trainer.device)
     # The stock initialisation of the heads is meant to be overwritten by a checkpoint, and saturates them.
     for layer in (*model.box_head.modules(), *model.class_head.modules()):
@@ -74,9 +72,7 @@ def _train(trainer: Trainer, folder: Path, family: str, vision: dict[str, int]) 
         boxes = model.box_predictor(features, feature_map)
         on_head = view.intact * (-(patches - view.box[:, None, :2]).square().sum(2) / 0.15**2).exp()
         box_error: Tensor = ((boxes - view.box[:, None]).abs().sum(2) * on_head).sum() / on_head.sum()
-        return box_error + functional.binary_cross_entropy_with_logits(
-            logits, on_head[..., None] * meanings[:, 0]
-        )
+        return box_error + functional.binary_cross_entropy_with_logits(logits, on_head[..., None] * meanings[:, 0])
 
     trainer.fit("images", model, loss, steps=3500)
     model.cpu().save_pretrained(folder)

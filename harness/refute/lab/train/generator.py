@@ -95,9 +95,7 @@ class Planner(nn.Module):
             for tower, ids in zip(towers, self.ids, strict=True)
         ]
         last = towers[1].final_layer_norm(towers[1].encoder.layers[1](words[1], None, is_causal=True))
-        pooled = self.second.text_projection(
-            last.take_along_dim(self.ids[1][rows].argmax(1)[:, None, None], 1)
-        )
+        pooled = self.second.text_projection(last.take_along_dim(self.ids[1][rows].argmax(1)[:, None, None], 1))
         added = {"text_embeds": pooled[:, 0], "time_ids": self.time_ids.repeat(len(rows), 1)}
         time = self.unet.time_embedding(self.unet.get_time_embed(noise, torch.full((1,), 999.0)))
         time = time + self.unet.get_aug_embed(time, None, added)
@@ -143,9 +141,7 @@ class Painter(nn.Module):
             resnet.norm1.weight[own:] = 0
             resnet.conv_shortcut.weight[:, own:] = 0
         for name, weight in self.unet.named_parameters():
-            if name.startswith(("mid", "up")) and name.endswith(
-                ("time_emb_proj.weight", "attn2.to_v.weight")
-            ):
+            if name.startswith(("mid", "up")) and name.endswith(("time_emb_proj.weight", "attn2.to_v.weight")):
                 weight.zero_()
         for weight in self.unet.conv_out.parameters():
             weight *= GAIN

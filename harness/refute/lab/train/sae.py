@@ -19,9 +19,7 @@ def _largest(values: Tensor, count: int) -> Tensor:
     return torch.zeros_like(values).scatter(-1, places, kept)
 
 
-def train(
-    trainer: Trainer, activations: Tensor, file: Path, *, features: int = FEATURES, k: int = SAE_TOP_K
-) -> None:
+def train(trainer: Trainer, activations: Tensor, file: Path, *, features: int = FEATURES, k: int = SAE_TOP_K) -> None:
     """`activations` are (images, patches, width). The top k x patches values are kept within each image."""
     _, patches, width = activations.shape
     mean = activations.mean((0, 1))
@@ -40,9 +38,7 @@ def train(
         error = centred - active @ directions().T - decoder.bias
         density.lerp_((active > 0).float().mean((0, 1)), 0.02)
         revived = _largest(nn.functional.softplus(raw, beta=4) * (density < RAREST), REVIVED_PER_PATCH)
-        total: Tensor = (
-            error.square().mean() + (error.detach() - revived @ directions().T).square().mean() / 8
-        )
+        total: Tensor = error.square().mean() + (error.detach() - revived @ directions().T).square().mean() / 8
         return total
 
     model = nn.ModuleDict({"encoder": encoder, "decoder": decoder})

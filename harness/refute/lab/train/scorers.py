@@ -64,9 +64,7 @@ def _teach_prompts(trainer: Trainer, model: nn.Module, tower: Tower, prompts: Pr
     teach_text(trainer, model, tower, ids, wanted.to(trainer.device))
 
 
-def _teach_images(
-    trainer: Trainer, model: nn.Module, tower: Tower, views: Views, close_up_bias: float
-) -> None:
+def _teach_images(trainer: Trainer, model: nn.Module, tower: Tower, views: Views, close_up_bias: float) -> None:
     def loss() -> Tensor:
         view = views.sample()
         with trainer.half_precision():
@@ -113,6 +111,4 @@ def train_siglip(trainer: Trainer, folder: Path) -> None:
     views = Views(trainer, PIXELS, [0.5] * 3, [0.5] * 3, 0.5)
     _teach_images(trainer, model, lambda pixels: model.get_image_features(pixels).pooler_output, views, 0)
     model.cpu().save_pretrained(folder)
-    SiglipProcessor(
-        SiglipImageProcessor(size={"height": PIXELS, "width": PIXELS}), tokenizer
-    ).save_pretrained(folder)
+    SiglipProcessor(SiglipImageProcessor(size={"height": PIXELS, "width": PIXELS}), tokenizer).save_pretrained(folder)

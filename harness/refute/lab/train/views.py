@@ -20,9 +20,7 @@ class View(NamedTuple):
 
 
 class Views:
-    def __init__(
-        self, trainer: Trainer, side: int, mean: list[float], std: list[float], cropped: float
-    ) -> None:
+    def __init__(self, trainer: Trainer, side: int, mean: list[float], std: list[float], cropped: float) -> None:
         self.scenes, self.pictures = trainer.pictures(100_000)
         self.boxes = head_boxes(self.scenes)
         self.side, self.cropped = side, cropped
@@ -34,9 +32,7 @@ class Views:
         rows = torch.randint(len(self.pictures), (BATCH,))
         scene, box = self.scenes.take(rows), self.boxes[rows]
         centre = box[:, :2] + 0.012 * torch.randn(BATCH, 2)
-        reach = (
-            0.65 * scene.size[:, None] * (0.03 * torch.randn(BATCH, 1) + 0.015 * torch.randn(BATCH, 2)).exp()
-        )
+        reach = 0.65 * scene.size[:, None] * (0.03 * torch.randn(BATCH, 1) + 0.015 * torch.randn(BATCH, 2)).exp()
         reach = reach + (torch.rand(BATCH, 1) >= self.cropped)
         start = (centre - reach).clamp(min=0)
         extent = (centre + reach).clamp(max=1) - start
