@@ -20,7 +20,7 @@ from refute.store import Store
 # Raise it whenever the same inputs would give other pixels or scores.
 METHOD = 1
 # These say where a model came from, or are applied afterwards. What was loaded is given by the files' hashes.
-NOT_IDENTITY = {"repo", "revision", "package", "path", "sha256", "threshold"}
+NOT_IDENTITY = {"repo", "revision", "package", "path", "sha256", "git_blob", "threshold"}
 # Pillow and zlib release the interpreter lock, so these threads work while the device does.
 CODECS = ThreadPoolExecutor(min(os.cpu_count() or 1, 16), "refute-png")
 

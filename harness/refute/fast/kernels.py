@@ -1,5 +1,5 @@
 # mypy: disable-error-code="no-untyped-def, no-untyped-call, untyped-decorator"
-"""Triton kernels. `ops` launches them, and holds the plain version of each. None uses atomics, so all repeat exactly."""
+"""Triton kernels. `ops` launches them, and holds the plain version of each. None uses atomics, so all repeat."""
 
 import triton
 import triton.language as tl
@@ -51,8 +51,8 @@ def group_affine(
 @triton.jit
 def apply_affine(x, affine, out, rows, channels, gain, SILU: tl.constexpr, ROWS: tl.constexpr, CHANNELS: tl.constexpr):
     image = tl.program_id(2).to(tl.int64)
-    channel = tl.program_id(0) * CHANNELS + tl.arange(0, CHANNELS)
-    row = tl.program_id(1) * ROWS + tl.arange(0, ROWS)
+    channel = tl.program_id(1) * CHANNELS + tl.arange(0, CHANNELS)
+    row = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
     inside = (row < rows)[:, None] & (channel < channels)[None, :]
     at = (image * rows + row)[:, None] * channels + channel[None, :]
     slope = tl.load(affine + image * 2 * channels + channel, channel < channels)
@@ -63,16 +63,17 @@ def apply_affine(x, affine, out, rows, channels, gain, SILU: tl.constexpr, ROWS:
     tl.store(out + at, values * gain, inside)
 
 
-@triton.jit
-def add_bias(x, other, bias, size, channels, BLOCK: tl.constexpr):
+@triton.jit(do_not_specialize=["rows"])
+def add_bias(x, other, bias, rows, channels, ROWS: tl.constexpr, CHANNELS: tl.constexpr):
     """x += other + bias, in place."""
-    start = tl.program_id(0).to(tl.int64) * BLOCK
-    at = start + tl.arange(0, BLOCK)
-    channel = ((start % channels).to(tl.int32) + tl.arange(0, BLOCK)) % channels
-    values = tl.load(x + at, at < size).to(tl.float32) + tl.load(bias + channel)
+    row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
+    channel = tl.program_id(1) * CHANNELS + tl.arange(0, CHANNELS)
+    inside = (row < rows)[:, None] & (channel < channels)[None, :]
+    at = row[:, None] * channels + channel[None, :]
+    values = tl.load(x + at, inside).to(tl.float32) + tl.load(bias + channel, channel < channels)[None, :]
     if other is not None:
-        values += tl.load(other + at, at < size).to(tl.float32)
-    tl.store(x + at, values, at < size)
+        values += tl.load(other + at, inside).to(tl.float32)
+    tl.store(x + at, values, inside)
 
 
 @triton.jit(do_not_specialize=["rows"])

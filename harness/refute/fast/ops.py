@@ -8,7 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-TILE = 4096
+# The tile of a kernel that works on a channels-last grid.
+ROWS, CHANNELS = 32, 128
+LAYER_NORM_TILE = 2048
 STATISTIC_PARTS = 128
 HAS_TRITON = importlib.util.find_spec("triton") is not None
 
@@ -48,23 +50,20 @@ def group_norm(
     x = channels_last(x)
     images, channels, height, width = x.shape
     rows, group = height * width, channels // norm.num_groups
-    tile = {"CHANNELS": 128, "ROWS": TILE // 128}
-    columns = _blocks(channels, tile["CHANNELS"])
-    rows_per_part = max(2, _blocks(rows, STATISTIC_PARTS * tile["ROWS"])) * tile["ROWS"]
+    columns = _blocks(channels, CHANNELS)
+    rows_per_part = max(2, _blocks(rows, STATISTIC_PARTS * ROWS)) * ROWS
     parts = _blocks(rows, rows_per_part)
     partial = x.new_empty((images, parts, 2, channels), dtype=torch.float32)
     affine = x.new_empty((images, 2, channels), dtype=torch.float32)
     shift = partial.new_zeros(channels) if shift is None else shift
     out = torch.empty_like(x)
-    kernels.channel_sums[columns, parts, images](x, partial, rows, channels, rows_per_part, **tile)
+    kernels.channel_sums[columns, parts, images](x, partial, rows, channels, rows_per_part, ROWS, CHANNELS)
     kernels.group_affine[norm.num_groups, images](
         partial, shift, norm.weight, norm.bias, affine, rows, channels, parts, group, eps,
         PARTS=STATISTIC_PARTS, GROUP=16 if group <= 16 else max(128, power_of_two(group)),
     )  # fmt: skip
-    grid = (columns, _blocks(rows, 2 * tile["ROWS"]), images)
-    kernels.apply_affine[grid](
-        x, affine, out, rows, channels, float(gain), silu, 2 * tile["ROWS"], tile["CHANNELS"], num_warps=8
-    )
+    grid = (_blocks(rows, ROWS), columns, images)
+    kernels.apply_affine[grid](x, affine, out, rows, channels, float(gain), silu, ROWS, CHANNELS)
     return out
 
 
@@ -74,7 +73,9 @@ def add_bias(x: Tensor, bias: Tensor, other: Tensor | None = None) -> Tensor:
         x += bias[:, None, None]
         return x if other is None else x.add_(other)
     x, other = channels_last(x), other if other is None else channels_last(other)
-    kernels.add_bias[(_blocks(x.numel(), TILE // 2),)](x, other, bias, x.numel(), x.shape[1], TILE // 2)
+    channels = x.shape[1]
+    rows = x.numel() // channels
+    kernels.add_bias[_blocks(rows, ROWS), _blocks(channels, CHANNELS)](x, other, bias, rows, channels, ROWS, CHANNELS)
     return x
 
 
@@ -90,7 +91,7 @@ def layer_norm(x: Tensor, norm: Any, dtype: torch.dtype, delta: Tensor | None = 
     x, delta = x.contiguous(), delta if delta is None else delta.contiguous()
     channels = x.shape[-1]
     rows, block = x.numel() // channels, power_of_two(channels)
-    rows_at_once = max(1, TILE // 2 // block)
+    rows_at_once = max(1, LAYER_NORM_TILE // block)
     out = torch.empty_like(x, dtype=dtype)
     total = x if keep and delta is not None else None
     kernels.add_layer_norm[(_blocks(rows, rows_at_once),)](

@@ -11,7 +11,7 @@ from refute.fast import ops, require
 from refute.fast.layers import Block, Dense, FeedForward, run_blocks
 
 
-def _windows(layer: Any, side: int, padding: Tensor) -> ops.Windows:
+def shifted_windows(layer: Any, side: int, padding: Tensor) -> ops.Windows:
     size, shift = int(layer.window_size), int(layer.shift_size)
     count = -(-side // size)
     places = max(16, ops.power_of_two(size**2))
@@ -57,7 +57,7 @@ class Swin:
         return Block(
             layer.layernorm_before,
             qkv,
-            partial(ops.window_attention, windows=_windows(layer, side, qkv.bias)),
+            partial(ops.window_attention, windows=shifted_windows(layer, side, qkv.bias)),
             Dense.of(self.dtype, attention.o_proj),
             layer.layernorm_after,
             FeedForward(self.dtype, layer.mlp.fc1, activation, layer.mlp.fc2),

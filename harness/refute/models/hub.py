@@ -30,6 +30,13 @@ def list_files(repo: str, revision: str) -> tuple[str, list[str]]:
     return info.sha, [file.rfilename for file in info.siblings or []]
 
 
+def latest_commit(repo: str) -> str:
+    from huggingface_hub import model_info
+
+    with _asking(repo):
+        return str(model_info(repo).sha)
+
+
 def describe(repo: str, commit: str, name: str) -> tuple[int, str]:
     """A file's size and the hash that the hub publishes: a sha256 for a large file, else git's blob id."""
     from huggingface_hub import get_hf_file_metadata, hf_hub_url

@@ -32,7 +32,7 @@ def layout(source: Source, listing: Collection[str]) -> Layout:
         return {str(path) for path in paths if str(path.parent) in folders}
 
     if source.code:
-        return Layout([], sorted(source.sha256))
+        return Layout([], sorted(source.pins))
     if isinstance(source, GeneratorSpec):
         suffix = f".{source.variant}.safetensors" if source.variant else ".safetensors"
         stems = dict.fromkeys(("unet", "vae"), "diffusion_pytorch_model") | {"text_encoder": "model"}

@@ -12,11 +12,11 @@ from refute.errors import ModelError
 from refute.files import json_digest
 from refute.models import hub
 from refute.models.layouts import Layout, layout
-from refute.plan.models import Source
+from refute.plan.models import FeaturizerSpec, Source
 from refute.receipts.evidence import Weights
 from refute.store import Store
 
-WHOLE_COMMIT = 40
+GIT_HASH_LENGTH = 40
 # transformers and diffusers would read what these point to, in place of the file that was hashed.
 REDIRECTING_FILES = ("*.safetensors.index*.json", "adapter_config.json")
 
@@ -60,17 +60,17 @@ class Library:
         with ThreadPoolExecutor() as pool:
             digests = dict(zip(names, pool.map(self._digest, (location.folder / n for n in names)), strict=True))
         if not (self.rehearse or pinning):
-            if unused := sorted(source.sha256.keys() - digests.keys()):
+            if unused := sorted(source.pins.keys() - digests.keys()):
                 raise ModelError(f"{source.label}: the plan pins {unused[0]}, but the files used are {names}")
-            for name in dict.fromkeys([*location.layout.weights, *source.sha256]):
+            for name in dict.fromkeys([*location.layout.weights, *source.pins]):
                 self._check(source, location.folder / name, name, digests[name])
         weights = Weights(source=source.label, revision=location.commit or self._commit(source), files=digests)
         self.store.put(self._fetched_key(source), weights.model_dump())
         return location.folder, weights
 
     def _check(self, source: Source, path: Path, name: str, digest: str) -> None:
-        if name in source.sha256:
-            expected, authority = source.sha256[name], "the plan pins"
+        if name in source.pins:
+            expected, authority = source.pins[name], "the plan pins"
         elif source.repo and source.revision:
             try:
                 expected = self._describe(source.repo, self._listing(source)[0], name)[1]
@@ -80,11 +80,11 @@ class Library:
                     "did not answer. Run once with access to the hub, or pin its sha256 in an amendment."
                 ) from cause
             authority = "the hub publishes"
-            if len(expected) == WHOLE_COMMIT:
-                data = path.read_bytes()
-                digest = hashlib.sha1(b"blob %d\0%b" % (len(data), data)).hexdigest()
         else:
             raise ModelError(f'{source.label}: {name} is not pinned. Add "{name}" = "{digest}" to sha256.')
+        if len(expected) == GIT_HASH_LENGTH:
+            data = path.read_bytes()
+            digest = hashlib.sha1(b"blob %d\0%b" % (len(data), data)).hexdigest()
         if digest != expected:
             raise ModelError(f"{path} has hash {digest}, but {authority} {expected}. Delete it and get it again.")
 
@@ -116,7 +116,7 @@ class Library:
             commit, folder, listing = None, self.root, []
         needed = layout(source, listing)
         if self.rehearse and not source.code:
-            needed = Layout(needed.small, [])
+            needed = Layout([] if isinstance(source, FeaturizerSpec) else needed.small, [])
         if absent := [name for name in [*needed.small, *needed.weights] if name not in listing]:
             raise ModelError(f"{source.repo if commit else folder} lacks {', '.join(absent)}")
         for parent in {(folder / name).parent for name in needed.weights if not source.code}:

@@ -1,0 +1,87 @@
+"""Each Triton kernel against its plain version: on the GPU if there is one, else in Triton's interpreter."""
+
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from refute.fast import ops, swin
+
+pytest.importorskip("triton")
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def agree(monkeypatch):
+    from refute.fast import kernels
+
+    def check(operation):
+        monkeypatch.setattr(ops, "kernels_for", lambda _: None)
+        plain = operation()
+        monkeypatch.setattr(ops, "kernels_for", lambda _: kernels)
+        torch.testing.assert_close(operation(), plain, atol=4e-3, rtol=4e-3)
+
+    return check
+
+
+def half(*shape):
+    return torch.randn(shape, device=DEVICE).half()
+
+
+def norm(channels, **more):
+    return SimpleNamespace(weight=half(channels), bias=half(channels), eps=1e-5, **more)
+
+
+@pytest.mark.parametrize(("channels", "groups", "side"), [(160, 4, 9), (16, 4, 12)])
+@pytest.mark.parametrize("silu", [True, False])
+def test_group_norm(agree, channels, groups, side, silu):
+    x, shift, layer = half(2, channels, side, side) + 3, half(channels).float(), norm(channels, num_groups=groups)
+    agree(lambda: ops.group_norm(x, layer, shift=shift, silu=silu, scale=0.25, gain=0.5))
+
+
+@pytest.mark.parametrize("residual", [True, False])
+def test_add_bias(agree, residual):
+    x, other, bias = half(2, 20, 9, 9), half(2, 20, 9, 9), half(20).float()
+    agree(lambda: ops.add_bias(x.clone(), bias, other if residual else None))
+
+
+@pytest.mark.parametrize(("add", "keep"), [(False, False), (True, False), (True, True)])
+def test_layer_norm(agree, add, keep):
+    x, delta, layer = half(2, 11, 96).float() + 2, half(2, 11, 96), norm(96)
+
+    def operation():
+        stream = x.clone()
+        return ops.layer_norm(stream, layer, torch.float16, delta if add else None, keep=keep), stream
+
+    agree(operation)
+
+
+def test_gated_gelu(agree):
+    x = half(2, 3, 2 * 1100)
+    agree(lambda: ops.gated_gelu(x))
+
+
+@pytest.mark.parametrize("shift", [0, 3])
+def test_window_attention(agree, shift):
+    bias = half(1, 2, 49, 49)
+    layer = SimpleNamespace(
+        window_size=7, shift_size=shift, attention=SimpleNamespace(relative_position_bias=lambda: bias)
+    )
+    qkv, windows = half(2, 100, 3 * 64), swin.shifted_windows(layer, 10, half(3 * 64))
+    agree(lambda: ops.window_attention(qkv, windows))
+
+
+@pytest.mark.parametrize("anchor_shape", [(1, 7, 2), (2, 7, 4)], ids=["points", "boxes"])
+def test_deformable_attention(agree, anchor_shape):
+    table = torch.tensor([[5, 6, 0], [3, 2, 30]], dtype=torch.int32, device=DEVICE)
+    values, sampling, anchors = (
+        half(2, 36, 8 * 32),
+        half(2, 7, 8 * 2 * 4 * 3) * 2,
+        torch.rand(anchor_shape, device=DEVICE),
+    )
+    agree(lambda: ops.deformable_attention(values, sampling, anchors, ops.Pyramid([(5, 6), (3, 2)], table), 8))
