@@ -1,0 +1,127 @@
+"""Baseline beside steered images, for a selection that the plan's order fixes."""
+
+import base64
+import io
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+from PIL import Image
+
+from refute.errors import RefuteError
+from refute.pictures import Crop, Detection, decode_png
+from refute.plan.schema import FIXED_ARMS
+from refute.report.rows import evenly
+from refute.report.study import Study
+from refute.store import Store
+from refute.tabular import Row
+
+PROMPTS = 6
+THUMBNAIL_SIDE = 288
+# Smaller images keep every pixel.
+LOSSLESS_SIDE = 96
+GALLERIES = 4
+# Of the first four arms in a score table: baseline, target, the first control, then the planted fake.
+ARM_ORDER = (0, 1, 3, 2)
+
+
+@dataclass(frozen=True)
+class Picture:
+    # Of the stored image, in whose pixels boxes are given.
+    width: int
+    height: int
+    uri: str
+
+    @property
+    def is_tiny(self) -> bool:
+        return max(self.width, self.height) <= LOSSLESS_SIDE
+
+
+@dataclass(frozen=True)
+class Cell:
+    arm: str
+    image: str
+    # None if the store lacks the image, or holds an altered one.
+    picture: Picture | None
+    score: float | None
+    box: Detection | None
+    crop: Crop | None
+
+
+@dataclass(frozen=True)
+class Gallery:
+    study: Study
+    # Other studies that judged these very images.
+    shared_with: list[str]
+    # By prompt.
+    cells: dict[str, list[Cell]]
+
+    @property
+    def arms(self) -> list[str]:
+        return [cell.arm for cell in next(iter(self.cells.values()))]
+
+    @property
+    def missing(self) -> int:
+        return sum(cell.picture is None for cells in self.cells.values() for cell in cells)
+
+
+def galleries(studies: Sequence[Study], store: Store) -> tuple[list[Gallery], dict[str, Picture], list[str]]:
+    """The galleries, the pictures that they share by hash, and the studies for which there was no room."""
+    selections = {study.name: _selection(study) for study in studies}
+
+    def images(study: Study) -> list[str]:
+        return [row.cells["image"] for rows in selections[study.name].values() for row in rows]
+
+    # A whole-image study adds nothing to another study's view of the same images.
+    shown: list[tuple[Study, list[str]]] = []
+    for study in sorted(studies, key=lambda study: study.plan.detector is None):
+        twin = next((names for other, names in shown if images(other) == images(study)), None)
+        if twin is None or study.plan.detector:
+            shown.append((study, []))
+        else:
+            twin.append(study.name)
+    left_out = [name for study, names in shown[GALLERIES:] for name in (study.name, *names)]
+    wanted = list(dict.fromkeys(image for study, _ in shown[:GALLERIES] for image in images(study)))
+    with ThreadPoolExecutor(4) as pool:
+        loaded = zip(wanted, pool.map(lambda image: _picture(store, image), wanted), strict=True)
+        pictures = {image: picture for image, picture in loaded if picture}
+    made = [
+        Gallery(
+            study,
+            names,
+            {prompt: [_cell(study, row, pictures) for row in rows] for prompt, rows in selections[study.name].items()},
+        )
+        for study, names in shown[:GALLERIES]
+    ]
+    return made, pictures, left_out
+
+
+def _selection(study: Study) -> dict[str, list[Row]]:
+    data = study.plan.data
+    chosen = evenly(range(len(data.prompts)), PROMPTS)
+    pairs = study.rows.pairs([at * len(data.seeds) for at in chosen], len(FIXED_ARMS) + 1)
+    return {data.prompts[at]: [rows[arm] for arm in ARM_ORDER] for at, rows in zip(chosen, pairs, strict=True)}
+
+
+def _cell(study: Study, row: Row, pictures: dict[str, Picture]) -> Cell:
+    picture, box, crop = pictures.get(row.cells["image"]), None, None
+    if picture and study.plan.measure.crop_scale and row.number("area") is not None:
+        left, top, right, bottom, score = (
+            float(row.cells[f"box_{field}"]) for field in ("left", "top", "right", "bottom", "score")
+        )
+        box = Detection(left, top, right, bottom, score, picture.width, picture.height)
+        crop = box.crop(study.plan.measure.crop_scale)
+    return Cell(row.cells["arm"], row.cells["image"], picture, row.number(study.plan.first_scorer), box, crop)
+
+
+def _picture(store: Store, sha256: str) -> Picture | None:
+    try:
+        image = decode_png(store.read_image(sha256))
+    except (RefuteError, OSError):
+        return None
+    (width, height), file = image.size, io.BytesIO()
+    kind = "png" if max(image.size) <= LOSSLESS_SIDE else "jpeg"
+    image.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE), Image.Resampling.BILINEAR)
+    # At this quality even pure noise keeps four galleries under 4 MB.
+    image.save(file, kind, quality=72)
+    return Picture(width, height, f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}")

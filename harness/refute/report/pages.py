@@ -1,0 +1,126 @@
+"""Put the pages together and write them."""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import cache
+from pathlib import Path
+from typing import TypeVar
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+import refute
+from refute.errors import ReceiptError
+from refute.files import write_atomically
+from refute.rating.summary import figure_lines
+from refute.report import charts, history, plotting, text
+from refute.report.caveats import caveats
+from refute.report.gallery import galleries
+from refute.report.published import comparisons
+from refute.report.study import Study
+from refute.store import Store
+
+T = TypeVar("T", bound=Hashable)
+REPORT, INDEX = "report.html", "index.html"
+# Further studies get their verdict, rules, caveats and history, but no charts.
+CHARTED_STUDIES = 8
+
+
+def claims_with_runs(artifacts: Path) -> list[str]:
+    return sorted(claim.name for claim in artifacts.glob("[!._]*/") if history.run_folders(artifacts, claim.name))
+
+
+def write_claim_report(artifacts: Path, claim: str, *, images: bool = True, recheck: bool = False) -> Path:
+    """Write the claim's page, and bring the index up to date if there is one.
+
+    `recheck` hashes every run anew and recomputes the verdicts that are shown from their scores.
+    """
+    if not history.run_folders(artifacts, claim):
+        known = ", ".join(claims_with_runs(artifacts)) or "none"
+        raise ReceiptError(f"{artifacts} holds no run of {claim}. Claims with runs: {known}.")
+    path, store = artifacts / claim / REPORT, Store.of(artifacts)
+    # Or a slower writer, who saw fewer runs, could have the last word.
+    with store.lock("report"):
+        try:
+            standings = history.read_standings(artifacts, claim, recheck=recheck)
+            write_atomically(path, _claim_page(artifacts, claim, standings, images, recheck).encode())
+        except Exception:
+            # The old page would pass an old verdict off as the newest.
+            path.unlink(missing_ok=True)
+            raise
+        if (artifacts / INDEX).exists():
+            write_index(artifacts)
+    return path
+
+
+def write_index(artifacts: Path) -> Path:
+    claims = {claim: history.read_standings(artifacts, claim) for claim in claims_with_runs(artifacts)}
+    linked = {claim for claim in claims if (artifacts / claim / REPORT).exists()}
+    page = _templates().get_template(INDEX).render(claims=claims, linked=linked)
+    write_atomically(artifacts / INDEX, page.encode())
+    return artifacts / INDEX
+
+
+def _claim_page(artifacts: Path, claim: str, standings: list[history.Standing], images: bool, recheck: bool) -> str:
+    opened = {one.study: Study.open(artifacts / one.runs[-1].folder) for one in standings if one.summary}
+    studies = list(opened.values())
+    scored = [study for study in studies if study.is_scored]
+    shown, pictures, unpictured = galleries(scored if images else [], Store.of(artifacts))
+    runs = [run for standing in standings for run in standing.runs]
+    return (
+        _templates()
+        .get_template(REPORT)
+        .render(
+            claim=claim,
+            standings=standings,
+            opened=opened,
+            studies=studies,
+            charted=[study.name for study in scored[:CHARTED_STUDIES]],
+            images=images,
+            galleries=shown,
+            pictures=pictures,
+            unpictured=unpictured,
+            comparisons={study.name: rows for study in studies if (rows := comparisons(study))},
+            ours=_shared(studies, lambda study: study.sealed.plan.ours.items()),
+            caveats=_shared(studies, caveats),
+            pins=_shared(studies, _pins),
+            runs=runs,
+            events=history.events(runs),
+            recheck=recheck,
+        )
+    )
+
+
+def _shared(studies: Sequence[Study], items_of: Callable[[Study], Iterable[T]]) -> dict[T, list[str]]:
+    """Each item once, with the studies that it belongs to."""
+    owners: dict[T, list[str]] = {}
+    for study in studies:
+        for item in dict.fromkeys(items_of(study)):
+            owners.setdefault(item, []).append(study.name)
+    return owners
+
+
+def _pins(study: Study) -> list[tuple[str, str, str | None, tuple[tuple[str, str], ...]]]:
+    weights = study.receipt.evidence.weights if study.receipt.evidence else {}
+    return [(section, one.source, one.revision, tuple(one.files.items())) for section, one in weights.items()]
+
+
+@cache
+def _templates() -> Environment:
+    templates = Environment(
+        loader=PackageLoader("refute.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        # Folding constants costs more than it saves for a page that is rendered once.
+        optimized=False,
+    )
+    filters = (text.fixed, text.moment, text.number, text.plain, text.sentence, text.value_and_threshold, text.words)
+    templates.filters |= {function.__name__: function for function in filters}
+    templates.globals |= {
+        "version": refute.__version__,
+        "rating_lines": figure_lines,
+        "frame": plotting,
+        "charts": charts.charts,
+        "breakdowns": charts.breakdowns,
+    }
+    return templates

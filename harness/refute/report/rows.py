@@ -1,0 +1,66 @@
+"""The few rows of a score table that a page shows. Parsing them all could take a minute."""
+
+import math
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TypeVar
+
+from refute import limits
+from refute.errors import TableError
+from refute.files import read_bytes
+from refute.plan.schema import FIXED_ARMS, Plan
+from refute.receipts.schema import SCORES
+from refute.scores import KEY_COLUMNS
+from refute.tabular import Row, as_spreadsheet_text, fold, read_rows
+
+T = TypeVar("T")
+PLOTTED_PAIRS = 400
+
+
+def evenly(items: Sequence[T], most: int) -> list[T]:
+    """A selection that depends on order alone, so that it cannot favour a result."""
+    count = min(most, len(items))
+    return [items[at * len(items) // count] for at in range(count)]
+
+
+class Rows:
+    """A run lists its pairs in plan order, each with the fixed arms first, so a row is found by counting."""
+
+    def __init__(self, run: Path, plan: Plan) -> None:
+        self.plan, self.path = plan, run / SCORES
+        self._header, *self._lines = read_bytes(self.path, limits.TABLE_BYTES, TableError).splitlines()
+
+    def pairs(self, numbers: Iterable[int], arms: int) -> list[list[Row]]:
+        """For each of these pairs, the rows of its first `arms` arms."""
+        data, stride = self.plan.data, len(FIXED_ARMS) + self.plan.controls.count
+        numbers = list(numbers)
+        lines = [line for number in numbers for line in self._lines[number * stride : number * stride + arms]]
+        rows = list(read_rows(b"\n".join([self._header, *lines]), self.path, KEY_COLUMNS))
+        pairs = [rows[at * arms : (at + 1) * arms] for at in range(len(numbers))]
+        for number, pair in zip(numbers, pairs, strict=True):
+            prompt, seed = data.prompts[number // len(data.seeds)], data.seeds[number % len(data.seeds)]
+            due = (fold(as_spreadsheet_text(prompt)), str(seed))
+            found = [(fold(row.cells["prompt"]), row.cells["seed"]) for row in pair]
+            if found != [due] * arms or any(
+                row.cells["arm"] != arm for row, arm in zip(pair, FIXED_ARMS, strict=False)
+            ):
+                raise TableError(f"{self.path}: the rows are not in the order in which a run writes them")
+        return pairs
+
+    @cached_property
+    def changes(self) -> list[dict[str, float]]:
+        """Target minus baseline under each scorer, and in log `area`. Dropped pairs are left out."""
+        numbers = range(len(self.plan.data.prompts) * len(self.plan.data.seeds))
+        changes = []
+        for baseline, target in self.pairs(evenly(numbers, PLOTTED_PAIRS), 2):
+            change = {}
+            if self.plan.detector:
+                before, after = baseline.number("area"), target.number("area")
+                if before is None or after is None:
+                    continue
+                change["area"] = math.log(after / before)
+            for scorer in self.plan.scorers:
+                change[scorer] = float(target.cells[scorer]) - float(baseline.cells[scorer])
+            changes.append(change)
+        return changes

@@ -1,0 +1,94 @@
+"""The newest run of one study, opened for display."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+from refute.plan.schema import FIXED_ARMS, Plan
+from refute.plan.sealing import SealedPlan, open_sealed
+from refute.receipts.evidence import Steering
+from refute.receipts.runs import read_receipt
+from refute.receipts.schema import SEALED, Receipt
+from refute.report.rows import Rows
+from refute.report.text import RATING_TITLES, RULE_TITLES
+from refute.verdict import Check, Finding
+
+
+@dataclass(frozen=True)
+class Study:
+    folder: Path
+    receipt: Receipt
+    sealed: SealedPlan
+
+    @classmethod
+    def open(cls, folder: Path) -> Self:
+        receipt = read_receipt(folder)
+        return cls(folder, receipt, open_sealed(folder / SEALED, receipt.study))
+
+    @property
+    def name(self) -> str:
+        return self.folder.parent.name
+
+    @property
+    def is_scored(self) -> bool:
+        """False for a human check, which has no score table, and for a rehearsal, which has no figures."""
+        return isinstance(self.sealed.plan, Plan) and "scorers" in self.figures
+
+    @property
+    def is_rated(self) -> bool:
+        return self.sealed.plan.kind == "human"
+
+    @property
+    def plan(self) -> Plan:
+        return self.sealed.steering
+
+    @property
+    def figures(self) -> dict[str, Any]:
+        return self.receipt.figures
+
+    @property
+    def scorers(self) -> dict[str, Any]:
+        """Each scorer's figures."""
+        return {name: self.figures["scorers"][name] for name in self.plan.scorers} if self.is_scored else {}
+
+    @property
+    def steering(self) -> Steering | None:
+        return self.receipt.evidence.steering if self.receipt.evidence else None
+
+    @property
+    def strength(self) -> float | None:
+        """The magnitude that was used, as a multiple of this run's median patch norm."""
+        if not (self.steering and self.steering.reference.median_norm):
+            return None
+        return self.steering.magnitude / self.steering.reference.median_norm
+
+    @property
+    def effect_name(self) -> str:
+        return "size-controlled effect" if self.plan.detector else "effect"
+
+    @cached_property
+    def rows(self) -> Rows:
+        return Rows(self.folder, self.plan)
+
+    def rule_title(self, rule: str) -> str:
+        if self.is_rated:
+            return RATING_TITLES.get(rule, "")
+        return "The plan's own rule" if rule in self.plan.rules.own else RULE_TITLES.get(rule, "")
+
+    def finding(self, *rules: str, scorer: str | None = None) -> Finding | None:
+        """That of whichever of `rules` this study has."""
+        checks = [Check(rule, scorer) for rule in rules]
+        return next((finding for finding in self.receipt.findings if finding.check in checks), None)
+
+    def value(self, *rules: str, scorer: str | None = None) -> float | None:
+        finding = self.finding(*rules, scorer=scorer)
+        return finding.value if finding else None
+
+    def ranked_arms(self, scorer: str) -> list[str]:
+        """The estimable arms, largest effect first. A tie does not put the target ahead."""
+        effects = self.scorers[scorer]["effects"]
+        return sorted(effects, key=lambda arm: (-effects[arm], arm == "target"))
+
+    def best_control(self, scorer: str) -> str | None:
+        return next((arm for arm in self.ranked_arms(scorer) if arm not in FIXED_ARMS), None)

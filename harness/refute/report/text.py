@@ -1,0 +1,82 @@
+"""Numbers, dates and rules, as a page words them."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from refute.verdict import Finding
+
+NOTHING = "\N{EN DASH}"
+RULE_TITLES = {
+    "coverage": "Enough pairs have a detection",
+    "area_ratio": "Size changes little",
+    "full_frame": "Few boxes fill the frame",
+    "size_margin": "Errors in size cannot decide R1",
+    "planted_fake": "The planted fake fails",
+    "P1": "The effect is large enough",
+    "P2": "It beats every control",
+    "P3": "It is not chance",
+    "P4": "It holds for every seed",
+    "P5": "The subject survives",
+    "R1": "The effect is large enough",
+    "R2": "It beats every control",
+    "R3": "Its interval lies above zero",
+    "R4": "It holds where size is unchanged",
+    "R5": "The subject survives",
+    "agreement": "The scorers agree",
+}
+RATING_TITLES = {
+    "H1": "The choices are not chance",
+    "H2": "The steered image is chosen often enough",
+    "H3": "It holds across prompts",
+    "agreement": "The raters agree",
+}
+
+
+def number(value: float | None, decimals: int = 2) -> str:
+    if value is None:
+        return NOTHING
+    if value == int(value):
+        written = f"{int(value):,}"
+    else:
+        written = f"{value:.{decimals}g}" if abs(value) < 0.01 else f"{value:,.{decimals}f}"
+    return written.replace("-", "\N{MINUS SIGN}")
+
+
+def fixed(value: float | None) -> str:
+    """For scores, which line up in columns."""
+    return NOTHING if value is None else f"{value:z,.2f}".replace("-", "\N{MINUS SIGN}")
+
+
+def value_and_threshold(finding: Finding) -> tuple[str, str]:
+    """With enough digits that a near miss does not read as a tie."""
+    value, threshold, decimals = finding.value, finding.threshold, 2
+    if value is not None and threshold is not None:
+        decimals = next((more for more in range(2, 9) if round(value, more) != round(threshold, more)), 2)
+    return number(value, decimals), number(threshold, decimals)
+
+
+def plain(value: Any) -> str:
+    """Any figure that is not a table."""
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if value is None or isinstance(value, int | float):
+        return number(value)
+    if isinstance(value, list):
+        is_interval = len(value) == 2 and all(isinstance(end, float) for end in value)
+        return (" to " if is_interval else ", ").join(map(plain, value)) or "none"
+    if isinstance(value, dict):
+        return "; ".join(f"{words(key)}: {plain(part)}" for key, part in value.items()) or "none"
+    return str(value)
+
+
+def words(key: str) -> str:
+    return key.replace("_", " ")
+
+
+def sentence(text: str) -> str:
+    first = text[:1] if text.startswith("refute ") else text[:1].upper()
+    return first + text[1:] + "." * (not text.endswith("."))
+
+
+def moment(at: datetime) -> str:
+    return f"{at.astimezone(UTC):%Y-%m-%d %H:%M} UTC"

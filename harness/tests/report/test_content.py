@@ -1,0 +1,153 @@
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from refute.report.plotting import linear_axis, ratio_axis
+from refute.report.text import value_and_threshold
+from refute.store import Store
+from refute.verdict import Finding
+from tests.report import runs
+from tests.report.reading import headline, page, section
+from tests.support import painted, projects
+
+
+def shown_images(markup):
+    return re.findall(r'<image id="i(\w+)"', markup)
+
+
+def test_the_selection_is_fixed_by_the_plan(tmp_path):
+    run = runs.write(runs.seal(tmp_path), images=96)
+    prompts = [painted.PROMPTS[at] for at in (0, 1, 2, 4, 5, 6)]
+    due = [
+        row["image"][:16]
+        for row in runs.table(run)
+        if row["prompt"] in prompts and row["seed"] == "0" and row["arm"] not in ("random_2", "random_3")
+    ]
+    markup = page(tmp_path)
+    assert sorted(shown_images(markup)) == sorted(due)
+    assert "you can no longer serve as a blind rater" in markup
+
+
+def test_images_can_be_left_out(tmp_path):
+    runs.write(runs.seal(tmp_path, crops=True))
+    markup = page(tmp_path, images=False)
+    assert "data:image" not in markup
+    assert "Images were left out" in markup
+
+
+def test_an_altered_or_pruned_image_is_missing_and_the_verdict_stands(tmp_path):
+    run = runs.write(runs.seal(tmp_path, crops=True), images=96)
+    store, (baseline, target, *_) = Store.of(tmp_path / "artifacts"), runs.table(run)
+    shutil.copy(store.image_path(baseline["image"]), store.image_path(target["image"]))
+    markup = page(tmp_path)
+    assert len(shown_images(markup)) == 23
+    assert "1 of the selected images" in markup
+    shutil.rmtree(store.folder)
+    markup = page(tmp_path, recheck=True)
+    assert "24 of the selected images" in markup
+    assert headline(markup).startswith("PASS")
+
+
+CAVEATS = {
+    "A slim lead": {"effects": {"random_2": 3.8}},
+    "A control passed": {"effects": {"random_2": 3}},
+    "Boxes fill the frame": {"area": 0.92},
+    "Steering changes size": {"zoom": 1.3},
+    "R4 was waived": {"zoom": 2},
+    "Dropped pairs": {"undetected": 1},
+}
+
+
+@pytest.mark.parametrize("caveat", CAVEATS)
+def test_a_caveat_appears_only_when_the_data_calls_for_it(tmp_path, caveat):
+    sealed = runs.seal(tmp_path, crops=True)
+    runs.write(sealed)
+    assert caveat not in section(page(tmp_path), "caveats")
+    runs.write(sealed, **CAVEATS[caveat])
+    assert caveat in section(page(tmp_path), "caveats")
+
+
+def test_published_figures_stand_apart_from_measured_ones(tmp_path):
+    published = {"verdict": "FAIL", "effect": {"clip": 5.057}, "matched_pairs": 31, "mood": "fine"}
+    sealed = runs.seal(
+        tmp_path, crops=True, published=published, ours={"noise": "From the CPU."}, replication="Written later."
+    )
+    result = runs.result(sealed)
+    runs.write(sealed, result)
+    markup, effect = page(tmp_path), result.figures["scorers"]["clip"]["effects"]["target"]
+    assert (
+        "Published Measured here verdict FAIL PASS matched pairs 31 16 mood fine not measured "
+        f"effect: clip 5.057 {effect:.2f} Choices that are ours noise ours From the CPU."
+    ) in section(markup, "published")
+    assert "A replication.</b> Written later." in markup
+
+
+def test_a_rule_of_the_users_own_is_shown_as_theirs(tmp_path):
+    (tmp_path / "own.py").write_text(
+        "from refute.verdict import Finding\nrule = lambda *given: Finding.of(False, 3, 7, 'too few teeth')"
+    )
+    runs.write(runs.seal(tmp_path, rules={"own": {"teeth": "own.py:rule"}}))
+    assert "The plan's own rule teeth[clip] fail 3 7 too few teeth" in section(page(tmp_path), "evidence")
+
+
+def test_the_strict_rules_are_all_shown(tmp_path):
+    rules = {"set": "crops_strict", "resamples": None, "seed": None, "max_subject_drop": 5.0}
+    rules |= {"max_area_ratio": 1.5, "max_full_frame_share": 0.5, "slope_margin": 1.4}
+    sealed = runs.seal(tmp_path, crops=True, rules=rules, detector_2=runs.DETECTOR | {"threshold": 0.4})
+    runs.write(sealed)
+    markup = page(tmp_path)
+    assert re.findall(r'data-check="(.*?)"', markup) == [str(check) for check in sealed.plan.checks()]
+    assert "Second detector coverage: 1;" in section(markup, "evidence")
+
+
+def test_a_study_that_made_its_images_shows_how(tmp_path, models):
+    sealed = projects.seal(tmp_path, "demo/main", projects.whole_image_plan(models, published={"fvu": 0.53}))
+    result = projects.run(sealed, models)
+    runs.write(sealed, result)
+    markup, steering = page(tmp_path), result.evidence.steering
+    assert f"at magnitude {steering.magnitude:,.2f}" in section(markup, "evidence")
+    assert 'aria-label="Calibration"' in markup
+    assert "Strength at the top of its grid" in section(markup, "caveats")
+    assert f"FVU 0.53 {steering.reference.fvu:,.2f}" in section(markup, "published")
+    assert all(digest in markup for one in result.evidence.weights.values() for digest in one.files.values())
+
+
+def test_a_large_claim_of_noisy_images_stays_under_5_mb(tmp_path):
+    six = {"data": {"prompts": painted.PROMPTS[:6], "seeds": [0]}, "controls": {"count": 1}}
+    for number in range(4):
+        runs.write(runs.seal(tmp_path, f"demo/s{number}", crops=True, **six), size=(288, 288))
+    prompts = [f"prompt {number} " * 20 for number in range(100)]
+    runs.write(runs.seal(tmp_path, crops=True, data={"prompts": prompts, "seeds": [0]}, controls={"count": 120}))
+    for number in range(4, 9):
+        runs.write(runs.seal(tmp_path, f"demo/s{number}", crops=True, **six))
+    markup = page(tmp_path)
+    assert len(shown_images(markup)) == 4 * 24
+    assert len(markup.encode()) < 5_000_000
+    assert "70 more lie between" in markup
+    assert headline(markup, "s8").startswith("PASS")
+
+
+def test_the_command_rebuilds_pages_and_index_without_torch(tmp_path):
+    runs.write(runs.seal(tmp_path))
+    command = [sys.executable, "-X", "importtime", "-m", "refute", "report", "claims/demo/", "--no-images"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    report, index = (tmp_path / "artifacts" / name for name in ("demo/report.html", "index.html"))
+    assert done.stdout.splitlines() == [str(report), str(index)]
+    assert "data:image" not in report.read_text("utf-8")
+    assert not re.search(r"\| +(torch|matplotlib|scipy)$", done.stderr, re.M)
+
+
+def test_a_near_miss_does_not_read_as_a_tie():
+    assert value_and_threshold(Finding.of(False, 1.9996, 2, "")) == ("1.9996", "2")
+
+
+@given(st.lists(st.floats(-1e12, 1e12), max_size=5), st.lists(st.floats(-20, 20), max_size=5))
+def test_an_axis_holds_its_values_and_has_labelled_ticks(values, logs):
+    for axis, held in (linear_axis("", values), values), (ratio_axis("", logs), logs):
+        assert all(0 <= axis.share(value) <= 1 for value in [*held, *axis.ticks])
+        assert 2 <= len(set(axis.ticks.values())) == len(axis.ticks) <= 8
