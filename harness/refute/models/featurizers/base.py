@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from refute.errors import ModelError
@@ -20,21 +21,26 @@ class Featurizer:
         return None
 
     def decode(self, features: Tensor) -> Tensor | None:
+        """The reconstruction of what `encode` was last given, from the features that it gave."""
         return None
 
 
-def check_tensors(path: Path, tensors: Mapping[str, Any], shapes: Mapping[str, tuple[str, ...]]) -> None:
-    """Require exactly these tensors, finite, with every axis of one name of one size."""
+def checked_tensors(
+    path: Path, tensors: Mapping[str, Any], shapes: Mapping[str, tuple[str, ...]], device: torch.device, **stated: int
+) -> dict[str, Tensor]:
+    """Exactly these tensors, finite and in float32. Axes of one name have one size, which may be `stated`."""
     missing, unused = sorted(shapes.keys() - tensors.keys()), sorted(tensors.keys() - shapes.keys())
     if missing or unused:
         raise ModelError(f"{path} is not of this kind of SAE: it lacks {missing} and has unused {unused}")
-    sizes: dict[str, int] = {}
+    sizes = dict(stated)
     for name, axes in shapes.items():
         tensor = tensors[name]
         if not isinstance(tensor, Tensor) or tensor.ndim != len(axes):
             raise ModelError(f"{path}: {name} must be a tensor of shape ({', '.join(axes)})")
         for axis, size in zip(axes, tensor.shape, strict=True):
             if sizes.setdefault(axis, size) != size:
-                raise ModelError(f"{path}: {name} has {axis} {size}, but another tensor has {sizes[axis]}")
+                other = "its config" if axis in stated else "another tensor"
+                raise ModelError(f"{path}: {name} has {axis} {size}, but {other} has {sizes[axis]}")
         if not tensor.isfinite().all():
             raise ModelError(f"{path}: {name} is not finite")
+    return {name: tensor.detach().to(device, torch.float32) for name, tensor in tensors.items()}

@@ -7,7 +7,7 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from refute.models.featurizers.base import Featurizer, check_tensors
+from refute.models.featurizers.base import Featurizer, checked_tensors
 from refute.models.loading import tensors_in
 
 SHAPES = {
@@ -27,13 +27,12 @@ class BatchTopK(nn.Module, Featurizer):
         self.requires_grad_(False)
 
     @classmethod
-    def load(cls, path: Path, k: int) -> Self:
-        tensors = tensors_in(path)
-        check_tensors(path, tensors, SHAPES)
+    def load(cls, path: Path, k: int, device: torch.device | None = None) -> Self:
+        tensors = checked_tensors(path, tensors_in(path), SHAPES, device or torch.device("cpu"))
         width, features = tensors["decoder.weight"].shape
         with torch.device("meta"):
             sae = cls(width, features, k)
-        sae.load_state_dict({name: tensor.float() for name, tensor in tensors.items()}, assign=True)
+        sae.load_state_dict(tensors, assign=True)
         return sae
 
     @property
