@@ -16,7 +16,7 @@ from refute.pictures import decode_png
 from refute.rating import png
 from refute.rating.custody import Custody
 from refute.rating.dossier import KEY, Dossier, raters
-from refute.rating.formats import SIDES, Key, Register, Seen
+from refute.rating.formats import SIDES, Key, Register, Seen, Side
 from refute.rating.key import Source, draw_key, human_plan, rated_pairs, rated_study
 from refute.receipts.runs import latest_run
 from refute.store import Store
@@ -88,7 +88,7 @@ def image_name(number: int, side: str) -> str:
 
 def _write_images(folder: Path, key: Key, store: Store) -> None:
     images = {
-        image_name(number, side): image
+        (number, side): image
         for number, pair in enumerate(key.pairs, start=1)
         for side, image in zip(SIDES, (pair.left, pair.right), strict=True)
     }
@@ -99,23 +99,26 @@ def _write_images(folder: Path, key: Key, store: Store) -> None:
         )
     folder.mkdir(parents=True)
 
-    def compress(name: str) -> tuple[int, int]:
-        picture = decode_png(store.read_image(images[name])).convert("RGB")
-        (folder / name).write_bytes(png.compress(np.asarray(picture), key.secret + name))
+    def compress(place: tuple[int, Side]) -> tuple[int, int]:
+        number, side = place
+        picture = decode_png(store.read_image(images[place])).convert("RGB")
+        # The two sides take different turns, so the copies in a catch pair are not alike as files.
+        compressed = png.compress(np.asarray(picture), f"{key.secret} {number}", turn=SIDES.index(side))
+        (folder / image_name(*place)).write_bytes(compressed)
         return picture.size
 
     with ThreadPoolExecutor() as pool:
         sizes = dict(zip(images, pool.map(compress, images), strict=True))
     for number, pair in enumerate(key.pairs, start=1):
-        if len({sizes[image_name(number, side)] for side in SIDES}) > 1:
+        if len({sizes[number, side] for side in SIDES}) > 1:
             raise ExperimentError(
                 f"{pair.prompt!r}, seed {pair.seed}: the baseline and the steered image differ in size, "
                 "which would give the answer away. Make them at one size."
             )
-    longest = max((folder / name).stat().st_size for name in images)
-    for name, size in sizes.items():
-        file = folder / name
-        file.write_bytes(png.padded(size, file.read_bytes(), longest, key.secret + name))
+    longest = max(file.stat().st_size for file in folder.iterdir())
+    for place, size in sizes.items():
+        file = folder / image_name(*place)
+        file.write_bytes(png.padded(size, file.read_bytes(), longest, f"{key.secret} {file.name}"))
 
 
 def _page(dossier: Dossier) -> str:

@@ -18,12 +18,12 @@ def noise(secret: str, count: int) -> bytes:
     return hashlib.shake_256(secret.encode()).digest(count)
 
 
-def compress(pixels: Pixels, secret: str) -> bytes:
-    """Each row takes a filter at random, so the two copies in a catch pair share no bytes."""
+def compress(pixels: Pixels, secret: str, turn: int) -> bytes:
+    """Each row takes a filter at random. Under another `turn` every row takes another, and so other bytes."""
     height = len(pixels)
     framed = np.pad(pixels, ((1, 0), (1, 0), (0, 0))).astype(np.int16)
     left, above = framed[1:, :-1], framed[:-1, 1:]
-    choice = np.frombuffer(noise(f"{secret} filters", height), np.uint8) % 3
+    choice = (np.frombuffer(noise(f"{secret} filters", height), np.uint8) % 3 + turn) % 3
     # PNG's filter types 1, 2 and 3.
     predicted = np.stack([left, above, (left + above) // 2])[choice, np.arange(height)]
     rows = (framed[1:, 1:] - predicted).astype(np.uint8).reshape(height, -1)
