@@ -22,6 +22,7 @@ class Role(Enum):
     VALIDITY = auto()  # if it fails: INVALID
     CLAIM = auto()  # if it fails, the claim fails under that scorer
     WAIVABLE = auto()  # as CLAIM, but not counted where it is not estimable
+    NEEDED_TO_PASS = auto()  # as WAIVABLE, but where it is not estimable a PASS becomes INCONCLUSIVE
 
 
 @dataclass(frozen=True)

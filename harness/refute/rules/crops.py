@@ -64,9 +64,7 @@ def matched_size(table: ScoreTable, plan: Plan, scorer: str, arm: str) -> Findin
     rules = thresholds(plan)
     matched = table.change(scorer, arm)[matches_in_size(table, plan, arm)]
     if matched.size < rules.min_matched_pairs:
-        return Finding.not_estimable(
-            f"{matched.size} pairs match in size, under the {rules.min_matched_pairs} needed; not counted"
-        )
+        return Finding.not_estimable(f"{matched.size} pairs match in size, under the {rules.min_matched_pairs} needed")
     mean = float(matched.mean())
     return Finding.of(above(mean, 0), mean, 0, f"{matched.size} size-matched pairs: {mean:.2f}; needs above 0")
 

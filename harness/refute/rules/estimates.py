@@ -1,7 +1,7 @@
 """Size-controlled effects with their intervals, as the published and the strict crop rules estimate them."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -77,7 +77,12 @@ def _instrumented(table: ScoreTable, scorer: str, percentile: float) -> Estimate
     slope_interval = jackknife.ratio_interval(fit.rise, fit.run, percentile / 100)
     if slope_interval is None or np.isnan(fit.slope).any():
         return Estimates(np.nan, {}, {}, NO_AGREEMENT)
-    return _by_arm(table, fit, *jackknife.interval(fit.effects, percentile / 100), slope_interval)
+    # A slope that is extrapolated can make an effect out of nothing, so it may only ever lower one.
+    usable = ~np.isnan(pair_changes(table.columns["area"]))
+    totals = weights @ np.where(usable, pair_changes(table.columns[scorer]), 0).sum(1)
+    both = (fit.effects, totals / np.maximum(weights @ usable.sum(1), 1))
+    low, high = np.min([jackknife.interval(effects, percentile / 100) for effects in both], axis=0)
+    return _by_arm(table, replace(fit, effects=np.minimum(*both)), low, high, slope_interval)
 
 
 def _by_arm(

@@ -17,13 +17,14 @@ from refute.verdict import Check, Finding, Judgement, Outcome, Verdict
 
 AGREEMENT = Check("agreement")
 _WHOLE_IMAGE = RuleSet((planted_fake_fails(whole_image.CLAIM_RULES), *whole_image.CLAIM_RULES), whole_image_figures)
-_CROP_RULES = (planted_fake_fails(crops.CONTROL_RULES), *crops.CONTROL_RULES, crops.MATCHED_SIZE)
+_CROP_RULES = (planted_fake_fails(crops.CONTROL_RULES), *crops.CONTROL_RULES)
 RULE_SETS = {
     "whole_image": _WHOLE_IMAGE,
     "whole_image_strict": _WHOLE_IMAGE,
-    "crops": RuleSet((crops.COVERAGE, *_CROP_RULES), crop_figures),
+    "crops": RuleSet((crops.COVERAGE, *_CROP_RULES, crops.MATCHED_SIZE), crop_figures),
     "crops_strict": RuleSet(
-        (crops.COVERAGE, *strict_crops.GATES, *_CROP_RULES, strict_crops.SUBJECT), strict_crop_figures
+        (crops.COVERAGE, *strict_crops.GATES, *_CROP_RULES, strict_crops.MATCHED_SIZE, strict_crops.SUBJECT),
+        strict_crop_figures,
     ),
 }
 BUILT_IN = {AGREEMENT.rule} | {rule.name for rule_set in RULE_SETS.values() for rule in rule_set.rules}
@@ -53,9 +54,11 @@ def judge(table: ScoreTable, plan: Plan, *, given: Mapping[Check, Finding] | Non
         finding = (given or {}).get(check) or rule.function(table, plan, check.scorer or "", "target")
         found.append((rule.role, replace(finding, rule=check.rule, scorer=check.scorer)))
     findings = [finding for _, finding in found]
-    claims = [finding for role, finding in found if role in (Role.CLAIM, Role.WAIVABLE)]
+    claims = [finding for role, finding in found if role not in (Role.GATE, Role.VALIDITY)]
     failures = [finding for finding in claims if finding.outcome is Outcome.FAIL]
-    unknown = [f for role, f in found if f.outcome is Outcome.NOT_ESTIMABLE and role is not Role.WAIVABLE]
+    not_estimable = [(role, finding) for role, finding in found if finding.outcome is Outcome.NOT_ESTIMABLE]
+    unknown = [finding for role, finding in not_estimable if role not in (Role.WAIVABLE, Role.NEEDED_TO_PASS)]
+    needed = [finding for role, finding in not_estimable if role is Role.NEEDED_TO_PASS]
     passing = [name for name in plan.scorers if all(f.scorer not in (name, None) for f in failures)]
     if len(plan.scorers) > 1:
         findings.append(_agreement(passing, plan, estimable=not unknown))
@@ -73,6 +76,9 @@ def judge(table: ScoreTable, plan: Plan, *, given: Mapping[Check, Finding] | Non
     elif fakes := failing(Role.VALIDITY):
         verdict = Verdict.INVALID
         reason = f"The planted fake passed under {fakes[0].scorer}: this design cannot tell a feature from noise."
+    elif needed and not failures:
+        verdict = Verdict.INCONCLUSIVE
+        reason = f"The other rules held, but a PASS needs {needed[0].check}: {needed[0].sentence}."
     elif not failures:
         verdict, reason = Verdict.PASS, "Every rule that counts held, and the planted fake failed."
     elif not passing:

@@ -5,7 +5,7 @@ import numpy as np
 from refute.plan.rules import StrictCropRules
 from refute.plan.schema import Plan
 from refute.rules.base import Role, Rule, baseline_sd, subject_kept
-from refute.rules.crops import fills_frame, size_change, threshold
+from refute.rules.crops import fills_frame, matched_size, size_change, threshold
 from refute.rules.estimates import estimates
 from refute.scores import ScoreTable
 from refute.stats.ties import at_least
@@ -52,8 +52,11 @@ def size_margin(table: ScoreTable, plan: Plan, scorer: str, arm: str) -> Finding
     # Pairs that fill the frame may show none of the zoom. Then all that was seen of it belongs to the others.
     free = max(int((usable & ~fills_frame(table, plan, arm)).sum()), 1)
     zooms = sizes[usable].sum() / np.array([usable.sum(), free])
-    effects = scores[usable].mean() - np.outer(slopes, zooms)
-    low, high, least = effects.min(), effects.max(), rules.least_effect(scorer, baseline_sd(table, scorer))
+    raw, least = scores[usable].mean(), rules.least_effect(scorer, baseline_sd(table, scorer))
+    effects = raw - np.outer(slopes, zooms)
+    # Size may be hiding an effect. That is believed only if some pairs kept their size, to show it.
+    spans_no_change = sizes[usable].min() <= 0 <= sizes[usable].max()
+    low, high = min(effects.min(), raw), min(effects.max(), np.inf if spans_no_change else raw)
     sentence = (
         f"allowing for errors in size, the effect is {low:.2f} to {high:.2f}; must stay on one side of {least:.2f}"
     )
@@ -67,3 +70,4 @@ GATES = (
     Rule("size_margin", Role.GATE, size_margin),
 )
 SUBJECT = Rule("R5", Role.CLAIM, subject_kept, per_scorer=False)
+MATCHED_SIZE = Rule("R4", Role.NEEDED_TO_PASS, matched_size)

@@ -10,7 +10,8 @@ def dense_fit(scores, areas, prompts=slice(None)):
     changes, sizes = (values[prompts, :, 1:] - values[prompts, :, :1] for values in (scores, np.log(areas)))
     kept = ~np.isnan(sizes)
     dummies = np.eye(kept.shape[2])[np.nonzero(kept)[2]]
-    return np.linalg.lstsq(np.column_stack([dummies, sizes[kept]]), changes[kept])[0]
+    design = np.column_stack([dummies, sizes[kept]])
+    return np.linalg.solve(design.T @ design, design.T @ changes[kept])
 
 
 def findings(table, plan):

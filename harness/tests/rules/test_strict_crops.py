@@ -99,6 +99,43 @@ def test_the_margin_also_stops_a_fail_that_size_could_explain(plan, make_table):
     assert judge(table, plan).verdict is Verdict.INCONCLUSIVE
 
 
+@pytest.fixture
+def steady_zoom(plan, make_table):
+    """Every pair is enlarged alike, and the slight variation in size shows a slope that the zoom does not have."""
+
+    def make(raw_effect, slope):
+        table, rng = make_table(plan), np.random.default_rng(0)
+        sizes, noise = rng.normal(0, 0.005, (2, 20, 5, 23))
+        is_target = np.arange(23) == 1
+        scores = rng.normal(0, 1, (20, 5, 1)) + slope * sizes + noise + raw_effect * is_target
+        areas = 0.3 * np.exp(sizes) * 1.4**is_target
+        return replace(
+            table, columns=table.columns | {"clip": scores, "siglip": scores, "area": areas, "area_2": areas}
+        )
+
+    return make
+
+
+def test_an_extrapolated_slope_cannot_make_an_effect_out_of_nothing(steady_zoom, plans, plan):
+    assert judge(steady_zoom(0, -6), plans["crops"]).verdict is Verdict.PASS
+    assert judge(steady_zoom(0, -6), plan).verdict is Verdict.FAIL
+
+
+def test_a_pass_needs_pairs_that_kept_their_size(steady_zoom, plans, plan):
+    assert judge(steady_zoom(2, 0), plans["crops"]).verdict is Verdict.PASS
+    judgement = judge(steady_zoom(2, 0), plan)
+    assert judgement.verdict is Verdict.INCONCLUSIVE
+    assert "a PASS needs R4[clip]: 0 pairs match in size" in judgement.reason
+
+
+def test_where_control_would_raise_the_effect_the_raw_one_is_used(plan, make_table):
+    table = make_table(plan, 5, zoom=0.8)
+    raw = stats.ttest_1samp(table.change("clip", "target").mean(1), 0)
+    fit = estimates(table, plan, "clip")
+    assert fit.effects["target"] == pytest.approx(table.change("clip", "target").mean())
+    assert fit.intervals["target"] == pytest.approx(tuple(raw.confidence_interval()))
+
+
 def test_a_second_detector_that_misses_whole_species_drops_no_pair(plan, make_table, edited):
     judgement = judge(edited(make_table(plan, box_noise=0.2), "area_2", np.s_[:9], np.nan), plan)
     assert (judgement.verdict, judgement.findings[0].value) == (Verdict.PASS, 0)
