@@ -68,7 +68,7 @@ def design_rows(
             raise row.error(f"the prompt {row.cells['prompt']!r} is not in the plan")
         if seed is None or seed not in seeds:
             raise row.error(f"the seed {row.cells['seed']!r} is not in the plan")
-        key = (prompt, int(seed), _arm(row))
+        key = (prompt, int(seed), arm_of(row))
         if key in lines:
             raise row.error(f"{_name(key)} is already on line {lines[key]}. Keep one row for each image.")
         lines[key] = row.line
@@ -86,7 +86,13 @@ def _name(key: tuple[str, int, str]) -> str:
     return f"{key[0]!r}, seed {key[1]}, {key[2]}"
 
 
-def _arm(row: Row) -> str:
+def prompt_of(row: Row) -> str:
+    """Without the apostrophe that keeps a spreadsheet from running it."""
+    cell = row.cells["prompt"]
+    return cell[1:] if as_spreadsheet_text(cell[1:]) == cell else cell
+
+
+def arm_of(row: Row) -> str:
     arm = fold(row.cells["arm"])
     if arm in FIXED_ARMS:
         return arm
@@ -124,8 +130,7 @@ def parse_table(data: bytes, path: Path, plan: Plan) -> ScoreTable:
         by_arm[arm][prompt_index[prompt], seed_index[seed]] = _measurements(row, measured, plan)
     arms = ordered_arms(set(by_arm))
     columns = {
-        column: np.stack([by_arm[arm][:, :, index] for arm in arms], axis=2)
-        for index, column in enumerate(measured)
+        column: np.stack([by_arm[arm][:, :, index] for arm in arms], axis=2) for index, column in enumerate(measured)
     }
     if np.isnan(columns["subject"]).any():
         del columns["subject"]
@@ -139,9 +144,7 @@ def _measurements(row: Row, columns: list[str], plan: Plan) -> list[float]:
         value = row.number(column)
         if column in plan.rules.area_columns:
             if value is not None and not 0 < value <= 1:
-                raise row.error(
-                    f"{column} is {value}. Give a share of the image in (0, 1], or leave it empty."
-                )
+                raise row.error(f"{column} is {value}. Give a share of the image in (0, 1], or leave it empty.")
         elif value is None or not abs(value) < LARGEST_SCORE:
             if plan.rules.gates_subject if column == "subject" else not undetected:
                 raise row.error(f"{column} is {row.cells[column] or 'empty'}, where a finite score is due")

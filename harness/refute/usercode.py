@@ -22,7 +22,8 @@ def load(reference: str, sealed_files: Mapping[str, bytes]) -> Any:
         module = sys.modules[module_name] = ModuleType(module_name)
         try:
             exec(compile(source, file, "exec"), module.__dict__)
-        except Exception as cause:
+        # A file that calls sys.exit(0) must not end the run as a PASS.
+        except (Exception, SystemExit) as cause:
             del sys.modules[module_name]
             raise PlanError(f"{file}: cannot be loaded: {cause!r}") from cause
     if not hasattr(sys.modules[module_name], name):

@@ -1,8 +1,10 @@
+import re
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from refute.cli._options import Study
+from refute.errors import SealError
 
 
 def register(app: typer.Typer) -> None:
@@ -10,21 +12,125 @@ def register(app: typer.Typer) -> None:
 
 
 def seal(
-    study: Study,
+    names: Annotated[
+        list[str], typer.Argument(metavar="CLAIM[/STUDY]...", help="Studies, whole claims, or their paths.")
+    ],
+    amend: Annotated[str | None, typer.Option(metavar="NAME", help="Start an amendment to the sealed study.")] = None,
     deviation: Annotated[str | None, typer.Option(help="Record this departure from the sealed plan.")] = None,
     seen: Annotated[str, typer.Option(help="What had been seen when the change was made.")] = "",
+    check: Annotated[
+        str | None, typer.Option(metavar="HASH", help="Compare the plan's text with a published hash. Exits 1 if not.")
+    ] = None,
 ) -> None:
-    """Fix a plan by its hash and the time, or record a deviation from a sealed one."""
+    """Fix plans by their hash and the time. Or amend a sealed plan, record a deviation, or check a hash."""
+    from refute.authoring.selection import named_studies
+
+    studies = list(dict.fromkeys(study for name in names for study in named_studies(name)))
+    options = {"--amend": amend, "--deviation": deviation, "--check": check}
+    chosen = [option for option, value in options.items() if value is not None]
+    if len(chosen) > 1:
+        raise SealError(f"give {chosen[0]} or {chosen[1]}, not both")
+    if chosen and len(studies) > 1:
+        raise SealError(f"{chosen[0]} takes one study. Choose from {', '.join(study for _, study in studies)}.")
+    if seen and amend is None and deviation is None:
+        raise SealError("--seen goes with --amend or --deviation")
+    if amend is not None:
+        _amend(*studies[0], amend, seen)
+    elif deviation is not None:
+        _deviate(*studies[0], deviation, seen)
+    elif check is not None:
+        _check(*studies[0], check)
+    else:
+        _seal(studies)
+
+
+def _seal(studies: list[tuple[Path, str]]) -> None:
     from refute import project
-    from refute.plan.deviations import record_deviation
+    from refute.authoring.checks import check_before_sealing
+    from refute.plan.reading import read_plan
+    from refute.plan.schema import Plan
     from refute.plan.sealing import open_sealed, seal_plan
 
-    root, study = project.locate_study(study)
-    if deviation is not None:
-        recorded = record_deviation(root, study, open_sealed(root, study).seal.sha256, deviation, seen)
-        print(
-            f"{study}: deviation recorded {recorded.recorded_at:%Y-%m-%d %H:%M:%S} UTC\nsha256 {recorded.sha256}"
-        )
-        return
-    sealed = seal_plan(root, study).seal
-    print(f"{study}: sealed {sealed.sealed_at:%Y-%m-%d %H:%M:%S} UTC\nsha256 {sealed.sha256}")
+    # Studies share files, so a fault in any is found while all can still be mended.
+    notes = {}
+    for root, study in studies:
+        if project.seal_path(root, study).exists():
+            open_sealed(root, study)
+            continue
+        plan = read_plan(root, study).plan
+        notes[root, study] = check_before_sealing(root, plan)
+        if isinstance(plan, Plan):
+            notes[root, study] += plan.rules.sealing_advice(plan.controls.count, len(plan.data.prompts))
+    pending = [key for key in studies if key not in notes] + _parents_first(list(notes))
+    for root, study in pending:
+        sealed = seal_plan(root, study)
+        state = "sealed" if (root, study) in notes else "already sealed"
+        print(f"{study}: {state} {sealed.seal.sealed_at:%Y-%m-%d %H:%M:%S} UTC\nsha256 {sealed.seal.sha256}")
+        if sealed.draws_seeds and not sealed.anchor:
+            notes.setdefault((root, study), []).append(
+                "Its seeds are drawn from its anchor: it cannot run without one."
+            )
+        for note in notes.get((root, study), ()):
+            print(f"  {note}")
+    if notes:
+        print("\nThe time is only this machine's word. To prove it, run `refute anchor` now, or publish the hash.")
+
+
+def _parents_first(studies: list[tuple[Path, str]]) -> list[tuple[Path, str]]:
+    """A parent's hash covers its own pins, so pins that are right cannot form a cycle."""
+    from refute import project
+    from refute.plan.reading import read_plan
+    from refute.plan.sealing import plan_digest
+
+    ordered: dict[tuple[Path, str], None] = {}
+
+    def visit(root: Path, study: str) -> None:
+        amendment = read_plan(root, study).plan.amendment
+        for name, pinned in amendment.parents.items() if amendment else ():
+            parent = f"{project.split_study(study)[0]}/{name}"
+            if (digest := plan_digest(read_plan(root, parent))) != pinned:
+                raise SealError(
+                    f"{project.plan_path(root, study)}: amendment.parents.{name} pins {pinned}, "
+                    f"but that plan's hash is {digest}"
+                )
+            if (root, parent) in studies and (root, parent) not in ordered:
+                visit(root, parent)
+        ordered[root, study] = None
+
+    for root, study in studies:
+        visit(root, study)
+    return list(ordered)
+
+
+def _amend(root: Path, study: str, name: str, seen: str) -> None:
+    from refute.authoring.amending import write_amendment
+    from refute.authoring.pinning import relative
+    from refute.plan.sealing import open_sealed
+
+    files = write_amendment(open_sealed(root, study), name, seen)
+    print("Wrote", *(f"  {relative(path, Path.cwd())}" for path in files), sep="\n")
+    todo = "Add what changes" if seen.strip() else "Fill in `seen`, add what changes"
+    print(f"{todo}, then run `refute seal {files[0].parent.name}/{files[0].stem}`.")
+
+
+def _deviate(root: Path, study: str, what: str, seen: str) -> None:
+    from refute.plan.deviations import record_deviation
+    from refute.plan.sealing import open_sealed
+
+    recorded = record_deviation(root, study, open_sealed(root, study).seal.sha256, what, seen)
+    print(f"{study}: deviation recorded {recorded.recorded_at:%Y-%m-%d %H:%M:%S} UTC\nsha256 {recorded.sha256}")
+
+
+def _check(root: Path, study: str, published: str) -> None:
+    """From the text alone: whoever could change the plan could change its seal too."""
+    from refute.plan.reading import read_plan
+    from refute.plan.sealing import plan_digest
+
+    match = re.fullmatch(r"(?:sha256[: ]*)?([0-9a-f]{64})", published.strip().lower())
+    if not match:
+        raise SealError(f"--check {published}: give the whole hash, 64 hexadecimal digits")
+    text = read_plan(root, study)
+    matches = plan_digest(text) == match[1]
+    print(f"{study}: {'matches' if matches else 'DOES NOT MATCH'}\nsha256 {plan_digest(text)}")
+    print(*(f"  covers {name}" for name in sorted(text.files)), sep="\n")
+    raise typer.Exit(0 if matches else 1)

@@ -10,45 +10,35 @@ from refute import limits
 from refute.errors import TableError
 from refute.experiment.apparatus import Unit
 from refute.experiment.jobs import CODECS, METHOD
+from refute.experiment.manifest import Listed, read_manifest, require_files
 from refute.experiment.measuring import Columns
 from refute.files import json_digest, read_bytes, sha256
 from refute.pictures import encode_png, open_picture
 from refute.plan.schema import Plan
-from refute.scores import design_rows, ordered_arms
+from refute.scores import ordered_arms
 from refute.store import Store
-
-
-def listed_files(root: Path, plan: Plan) -> dict[tuple[str, int, str], Path]:
-    """The manifest's file for each (prompt, seed, arm). Each must exist, and be listed once."""
-    assert plan.images
-    manifest = root / plan.images.manifest
-    files: dict[tuple[str, int, str], Path] = {}
-    lines: dict[Path, int] = {}
-    for key, row in design_rows(plan.files[plan.images.manifest], manifest, plan, ["file"]):
-        file = files[key] = manifest.parent / row.cells["file"].replace("\\", "/")
-        if not file.is_file():
-            raise row.error(f"there is no file {file}. Give each path from the manifest's folder.")
-        if (first := lines.setdefault(file.resolve(), row.line)) != row.line:
-            raise row.error(f"{row.cells['file']} is already on line {first}. Each row needs its own image.")
-    return files
 
 
 def import_images(root: Path, plan: Plan, store: Store) -> tuple[list[Unit], Columns, list[str]]:
     """The units, columns that say which file each image came from, and the store's keys for them."""
-    files = listed_files(root, plan)
-    arms = ordered_arms({arm for _, _, arm in files})
-    paths = [files[key] for key in product(plan.data.prompts, plan.data.seeds, arms)]
+    listed = read_manifest(root, plan)
+    require_files(listed)
+    arms = ordered_arms({arm for _, _, arm in listed})
 
-    def bring(path: Path) -> tuple[str, str, str]:
-        data = read_bytes(path, limits.IMAGE_BYTES, TableError)
-        key = json_digest([METHOD, "existing", sha256(data)])
+    def bring(file: Listed) -> tuple[str, str, str]:
+        data = read_bytes(file.path, limits.IMAGE_BYTES, TableError)
+        digest = sha256(data)
+        if file.sha256 not in (None, digest):
+            raise file.row.error(f"{file.path} has sha256 {digest}, not the sealed one. Restore the image.")
+        key = json_digest([METHOD, "existing", digest])
         if entry := store.get(key):
-            return entry.images[0], sha256(data), key
-        image = store.put_image(encode_png(np.asarray(open_picture(io.BytesIO(data), str(path)))))
+            return entry.images[0], digest, key
+        image = store.put_image(encode_png(np.asarray(open_picture(io.BytesIO(data), str(file.path)))))
         store.put(key, None, images=[image])
-        return image, sha256(data), key
+        return image, digest, key
 
-    images, originals, keys = zip(*CODECS.map(bring, paths), strict=True)
+    files = [listed[key] for key in product(plan.data.prompts, plan.data.seeds, arms)]
+    images, originals, keys = zip(*CODECS.map(bring, files), strict=True)
     each = iter(images)
     units = [Unit(prompt, seed, {arm: next(each) for arm in arms}) for prompt, seed in plan.data.pairs()]
     return units, {"file_sha256": list(originals)}, list(keys)

@@ -78,6 +78,8 @@ class FeaturizerSpec(Source):
     def _suits_its_kind(self) -> Self:
         if self.kind in ("goodfire", "direction") and not self.file:
             raise ValueError(f"a {self.kind} featurizer needs file, the name of its checkpoint")
+        if self.kind == "direction" and not str(self.file).endswith((".safetensors", ".npy")):
+            raise ValueError("a direction's file is .safetensors or .npy. Save it as one of these.")
         if (self.kind == "goodfire") != (self.k is not None):
             raise ValueError("k is required for a goodfire featurizer, and taken from the files for others")
         if self.kind == "saelens" and not self.reads:

@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +20,7 @@ from refute.plan.schema import Plan
 
 Document = dict[str, Any]
 MAX_INHERITED_FILES = 32
+MOST_PROBLEMS = 20
 # These describe one plan's own history, so inheriting them would misstate it.
 NEVER_INHERITED = ("amendment", "published")
 
@@ -30,28 +32,61 @@ class PlanText:
     files: dict[str, bytes]
 
 
-def read_plan(root: Path, study: str) -> PlanText:
-    """The plan as it stands, sealed or not."""
+def read_plan(root: Path, study: str, *, draft: bool = False) -> PlanText:
+    """The plan as it stands, sealed or not. A `draft` need not have chosen its feature yet."""
     path = project.plan_path(root, study)
     if not path.is_file():
         known = [f"{file.parent.name}/{file.stem}" for file in root.glob("prereg/[!_]*/[!_]*.toml")]
         raise PlanError(f"{path}: no such plan.{_suggestion(study, known)}")
     files: dict[str, bytes] = {}
-    layers = _read_layers(root, path, files, ())
-    document: Document = {}
-    for _, layer in layers:
-        document = _merge(document, layer)
-    model = plan_type(document.get("kind"))
-    try:
-        plan = model.model_validate(document)
-    except ValidationError as cause:
-        problems = [_describe(error, layers, document, model) for error in cause.errors()]
-        raise PlanError("\n".join(dict.fromkeys(problems))) from None
+    plan = validate(_read_layers(root, path, files, ()), draft=draft)
     for name in plan.named_files():
+        if not (root / name).is_file():
+            raise PlanError(f"{path} names {name}, but there is no such file. Give its path from {root}.")
         files[name] = read_bytes(root / name, limits.SEALED_FILE_BYTES, PlanError)
     if isinstance(plan, Plan):
+        if plan.rules.family and study not in plan.rules.family.members:
+            raise PlanError(f"{path}: rules.family.members: add {study}, this study itself")
         plan.files.update(files)
     return PlanText(plan, files)
+
+
+def validate(layers: list[tuple[Path, Document]], *, draft: bool = False) -> BasePlan:
+    """The plan that these files make, each laid over those before it."""
+    document: Document = {}
+    for path, layer in layers:
+        settings = dict(layer)
+        for key in _names(settings, "without", path, '["detector", "intervention.strength"]'):
+            document = _remove(document, key.split("."), f"{path}: without: {key}")
+        document = merge(document, settings)
+    if draft and isinstance(document.get("intervention"), dict):
+        document = merge({"intervention": {"feature": 0}}, document)
+    model = plan_type(document.get("kind"))
+    try:
+        return model.model_validate(document)
+    except ValidationError as cause:
+        errors = cause.errors()
+        problems = list(dict.fromkeys(_describe(error, layers, document, model) for error in errors[:MOST_PROBLEMS]))
+        if len(errors) > MOST_PROBLEMS:
+            problems.append(f"and {len(errors) - MOST_PROBLEMS} more")
+        raise PlanError("\n".join(problems)) from None
+
+
+def _names(document: Document, key: str, path: Path, example: str) -> list[str]:
+    """Take a list of names out of the document. One name alone needs no brackets."""
+    value = document.pop(key, [])
+    names = [value] if isinstance(value, str) else value
+    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+        raise PlanError(f"{path}: {key}: list names, such as {example}")
+    return names
+
+
+def _remove(document: Any, keys: list[str], where: str) -> Document:
+    if not isinstance(document, dict) or keys[0] not in document:
+        raise PlanError(f"{where} is not among the inherited settings. Correct it, or take it off the list.")
+    if keys[1:]:
+        return document | {keys[0]: _remove(document[keys[0]], keys[1:], where)}
+    return {key: value for key, value in document.items() if key != keys[0]}
 
 
 def _read_layers(
@@ -67,12 +102,8 @@ def _read_layers(
         document = tomllib.loads(decode(data, path, PlanError))
     except (tomllib.TOMLDecodeError, RecursionError) as cause:
         raise PlanError(f"{path}: not valid TOML: {cause}") from None
-    inherits = document.pop("inherits", [])
-    names = [inherits] if isinstance(inherits, str) else inherits
-    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
-        raise PlanError(f'{path}: inherits: list file names, such as ["_shared.toml"]')
     layers: list[tuple[Path, Document]] = []
-    for name in names:
+    for name in _names(document, "inherits", path, '["_shared.toml"]'):
         layers += _read_layers(root, Path(os.path.normpath(path.parent / name)), files, (*heirs, path))
         if len(layers) + len(heirs) > MAX_INHERITED_FILES:
             raise PlanError(f"{path}: inherits: over the limit of {MAX_INHERITED_FILES} files")
@@ -81,12 +112,12 @@ def _read_layers(
     return [*layers, (path, document)]
 
 
-def _merge(base: Document, override: Document) -> Document:
+def merge(base: Document, override: Document) -> Document:
     """Tables merge key by key; any other value, a list too, is replaced."""
     merged = dict(base)
     for key, value in override.items():
         both_tables = isinstance(value, dict) and isinstance(base.get(key), dict)
-        merged[key] = _merge(base[key], value) if both_tables else value
+        merged[key] = merge(base[key], value) if both_tables else value
     return merged
 
 
@@ -106,12 +137,15 @@ def _describe(
 ) -> str:
     location = error["loc"]
     parts = _present(document, location)
-    file = next(
-        (path for path, layer in reversed(layers) if _present(layer, location) == parts), layers[-1][0]
-    )
     problem = error["msg"].removeprefix("Value error, ")
+    # A check that spans sections has no location, but its message begins with a field.
+    field = location or tuple(re.split(r"[^\w.]", problem)[0].split("."))
+    setting = (path for path, layer in reversed(layers) if _present(layer, field) == _present(document, field))
+    file = next(setting, layers[-1][0])
     if error["type"] == "missing":
         parts, problem = [*parts, str(location[-1])], "is missing. Add it."
+        if parts == ["intervention", "feature"]:
+            problem = "is missing. Add it; `refute screen` ranks candidates."
     elif error["type"] == "extra_forbidden":
         schema = model.model_json_schema()
         keys = [key for part in [schema, *schema["$defs"].values()] for key in part.get("properties", ())]

@@ -48,6 +48,11 @@ class Plan(BasePlan):
         return next(iter(self.scorers))
 
     @property
+    def needs_gpu(self) -> bool:
+        """Whether it makes images with any generator but one that is small enough to ship in a package."""
+        return self.model is not None and self.model.package is None
+
+    @property
     def detectors(self) -> dict[str, DetectorSpec]:
         """Detectors by the column of the score table that each fills."""
         specs = {"area": self.detector, "area_2": self.detector_2}
@@ -109,9 +114,7 @@ class Plan(BasePlan):
         if target in self.controls.named:
             raise ValueError(f"controls.named: {target} is the claimed feature. Remove it.")
         if self.featurizer.kind == "direction" and self.controls.named:
-            raise ValueError(
-                "controls.named: a plain direction has random directions as controls. Remove it."
-            )
+            raise ValueError("controls.named: a plain direction has random directions as controls. Remove it.")
         if self.featurizer.kind != "direction" and self.controls.count >= features:
             raise ValueError(f"controls.count: the featurizer has only {features - 1} other features")
         if max(self.intervention.at_steps or [0]) >= self.model.steps:
@@ -139,9 +142,8 @@ class Plan(BasePlan):
                 f"calibration.sensitivity is missing. The {self.rules.set} rules need it, such as "
                 '{ present = "{prompt} with its mouth wide open" }.'
             )
-        checks = self.checks()
-        if len(set(checks)) < len(checks):
-            raise ValueError("rules.own: a built-in rule has that name. Choose another.")
+        # Listing them refuses an own rule that takes a built-in one's name.
+        self.checks()
         return self
 
     @model_validator(mode="after")

@@ -1,0 +1,67 @@
+"""What a user tells `refute new`."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+
+
+class Preset(StrEnum):
+    SDXL_TURBO = "sdxl-turbo"
+    LAB = "lab"
+
+
+class Strictness(StrEnum):
+    STRICT = "strict"
+    PUBLISHED = "published"
+
+
+class StudyName(StrEnum):
+    MAIN = "main"
+    CROPS = "crops"
+
+
+class Pretrained(StrEnum):
+    CLIP = "clip"
+    SIGLIP = "siglip"
+
+
+@dataclass(frozen=True)
+class Choices:
+    name: str
+    positive: str
+    negative: str
+    preset: Preset = Preset.SDXL_TURBO
+    feature: int | None = None
+    statement: str | None = None
+    present: str | None = None
+    absent: str | None = None
+    prompts: Path | None = None
+    calibration_prompts: Path | None = None
+    mask: str | None = None
+    controls: int | None = None
+    rules: Strictness = Strictness.STRICT
+    study: list[StudyName] | None = None
+    detect: list[str] | None = None
+    scorer: list[Pretrained] | None = None
+    model: str | None = None
+    steps: int | None = None
+    guidance: float | None = None
+    size: int | None = None
+    sae: str | None = None
+    sae_file: str | None = None
+    sae_k: int | None = None
+    reads: str | None = None
+    site: str | None = None
+    images: Path | None = None
+    origin: str | None = None
+
+    def given(self, *names: str) -> list[str]:
+        """Those of these options that were typed."""
+        return [_typed(name) for name in names if getattr(self, name) is not None]
+
+    def lacking(self, *names: str) -> list[str]:
+        return [_typed(name) for name in names if getattr(self, name) is None]
+
+
+def _typed(name: str) -> str:
+    return f"--{name.replace('_', '-')}"

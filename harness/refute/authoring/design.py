@@ -1,0 +1,111 @@
+"""The part of a new claim that its studies share: what is steered, on which prompts, against what."""
+
+from pathlib import Path
+
+from refute import limits
+from refute.authoring.choices import Choices
+from refute.authoring.pinning import relative
+from refute.errors import PlanError, TableError
+from refute.files import decode, read_bytes
+from refute.plan.reading import Document
+from refute.plan.schema import FIXED_ARMS
+from refute.scores import KEY_COLUMNS, arm_of, prompt_of
+from refute.tabular import fold, read_rows
+
+CONTROLS = {"strict": 99, "published": 20}
+MASKS = {"centre": {"box": [0.25, 0.25, 0.75, 0.75]}, "center": {"box": [0.25, 0.25, 0.75, 0.75]}, "full": {}}
+# What follows it in a text can be asked of any of the presets' prompts.
+ANY_ANIMAL = "a photo of an animal "
+HELD_OUT_PROMPTS = 5
+REFERENCE_PROMPTS_WITH_CONCEPT = 8
+
+
+def design(choices: Choices, preset: Document, root: Path) -> Document:
+    statement = f'Steering the feature moves images from "{choices.negative}" towards "{choices.positive}".'
+    shared = {
+        "statement": choices.statement or statement,
+        "measure": {"positive": choices.positive, "negative": choices.negative},
+    }
+    if choices.images:
+        return shared | _existing(choices.images, str(choices.origin), root)
+    return shared | _generated(choices, preset, root)
+
+
+def _generated(choices: Choices, preset: Document, root: Path) -> Document:
+    test, calibration = preset["data"]["prompts"], preset["calibration"]["prompts"]
+    if choices.prompts:
+        test = _read_prompts(choices.prompts)
+    if choices.calibration_prompts:
+        calibration = _read_prompts(choices.calibration_prompts)
+    elif choices.prompts:
+        if len(test) < 2 + HELD_OUT_PROMPTS:
+            raise PlanError(
+                f"{choices.prompts}: its last {HELD_OUT_PROMPTS} prompts are for calibration, which leaves too few "
+                "to test. Add more, or give --calibration-prompts."
+            )
+        test, calibration = test[:-HELD_OUT_PROMPTS], test[-HELD_OUT_PROMPTS:]
+    asking = _sensitivity(choices)
+    reference = preset["reference"]["prompts"]
+    if asking:
+        # A feature that never fires has no density to match.
+        with_concept = reference[:REFERENCE_PROMPTS_WITH_CONCEPT]
+        reference = reference + [asking["present"].replace("{prompt}", prompt) for prompt in with_concept]
+    taken = {fold(prompt) for prompt in [*test, *calibration]}
+    mask = choices.mask or "centre"
+    if mask not in MASKS and not Path(mask).is_file():
+        raise PlanError(f"--mask {mask}: give centre, full or the path of an image")
+    return {
+        "intervention": {
+            "site": choices.site or preset["intervention"]["site"],
+            **({} if choices.feature is None else {"feature": choices.feature}),
+            "strength": "calibrated",
+            "mask": MASKS.get(mask, {"image": relative(Path(mask), root)}),
+        },
+        "controls": {
+            "count": CONTROLS[choices.rules] if choices.controls is None else choices.controls,
+            "candidates_per_control": 5,
+            "seed": 0,
+            "planted_seed": 0,
+        },
+        "data": preset["data"] | {"prompts": test},
+        "calibration": preset["calibration"] | {"prompts": calibration} | ({"sensitivity": asking} if asking else {}),
+        "reference": preset["reference"] | {"prompts": [text for text in reference if fold(text) not in taken]},
+    }
+
+
+def _sensitivity(choices: Choices) -> dict[str, str] | None:
+    def template(text: str) -> str | None:
+        return "{prompt} " + text[len(ANY_ANIMAL) :] if text.lower().startswith(ANY_ANIMAL) else None
+
+    if present := choices.present or template(choices.positive):
+        return {"present": present, "absent": choices.absent or template(choices.negative) or "{prompt}"}
+    if choices.rules == "strict" or choices.absent:
+        raise PlanError(
+            'say how a prompt asks for the concept, such as --present "{prompt} wearing a hat". '
+            "The strict rules first check that each scorer can see it."
+        )
+    return None
+
+
+def _read_prompts(path: Path) -> list[str]:
+    lines = decode(read_bytes(path, limits.PLAN_BYTES, PlanError), path, PlanError).splitlines()
+    return [" ".join(line.split()) for line in lines if line.strip()]
+
+
+def _existing(manifest: Path, origin: str, root: Path) -> Document:
+    """The design that a manifest's rows show. Sealing checks that none is missing."""
+    prompts: dict[str, str] = {}
+    seeds, arms = set(), set()
+    for row in read_rows(read_bytes(manifest, limits.SEALED_FILE_BYTES, TableError), manifest, [*KEY_COLUMNS, "file"]):
+        prompts.setdefault(fold(prompt_of(row)), " ".join(prompt_of(row).split()))
+        if (seed := row.number("seed")) is None or not seed.is_integer():
+            raise row.error(f"the seed {row.cells['seed']!r} is not a whole number")
+        seeds.add(int(seed))
+        arms.add(arm_of(row))
+    if not arms - set(FIXED_ARMS):
+        raise TableError(f"{manifest}: no arm is a control. Add rows with arms such as random_1.")
+    return {
+        "images": {"manifest": relative(manifest, root), "origin": origin},
+        "controls": {"count": len(arms - set(FIXED_ARMS))},
+        "data": {"seeds": sorted(seeds), "prompts": list(prompts.values())},
+    }

@@ -1,0 +1,106 @@
+"""Find the revision and the hashes that fix a model."""
+
+import os
+import re
+from pathlib import Path, PurePosixPath
+
+from pydantic import ValidationError
+
+from refute.errors import PlanError
+from refute.models import hub
+from refute.models.layouts import SAE_FOLDERS, layout
+from refute.models.library import GIT_HASH_LENGTH, Library
+from refute.plan.models import FeaturizerSpec, Source
+from refute.plan.reading import Document
+
+KIND_OF_SUFFIX = {".pt": "goodfire", ".npy": "direction", ".safetensors": "direction"}
+KIND_OF_CHECKPOINT = {checkpoint: kind for kind, (_, checkpoint) in SAE_FOLDERS.items()}
+# A local source is valid only with a hash, so this stands in until the real ones are known.
+UNHASHED = {"sha256": {"unhashed": "0" * 64}}
+
+
+def locate(option: str, name: str, root: Path) -> tuple[Document, list[str]]:
+    """Where a plan finds a local folder or `OWNER/NAME[@COMMIT]`, and the files that it holds."""
+    if (folder := Path(name).expanduser()).is_dir():
+        files = [path.relative_to(folder).as_posix() for path in folder.rglob("*")]
+        return {"path": relative(folder, root)}, files
+    match = re.fullmatch(r"(\w[\w.-]*/\w[\w.-]*)(?:@([0-9a-f]{7,40}))?", name)
+    if not match:
+        raise PlanError(f"{option} {name}: there is no such folder, and it is not OWNER/NAME or OWNER/NAME@COMMIT")
+    commit, files = hub.list_files(match[1], match[2] or hub.latest_commit(match[1]))
+    return {"repo": match[1], "revision": commit}, files
+
+
+def relative(path: Path, root: Path) -> str:
+    """Links are kept: in the hub's cache, one leads to a file with another name."""
+    return Path(os.path.relpath(path.expanduser(), root)).as_posix()
+
+
+def locate_featurizer(name: str, file: str | None, root: Path) -> Document:
+    """As `locate`, with the checkpoint and the kind that its name shows."""
+    path = Path(name).expanduser()
+    if path.is_file():
+        where, candidates = {"path": relative(path.parent, root)}, [path.name]
+    elif path.suffix in (*KIND_OF_SUFFIX, ".pth"):
+        raise PlanError(f"--sae {name}: no such file")
+    else:
+        where, files = locate("--sae", name, root)
+        candidates = [found for found in files if PurePosixPath(found).is_relative_to(file or ".")]
+    checkpoints = [PurePosixPath(found) for found in sorted(candidates)]
+    # A family's folder holds other tensors beside its checkpoint.
+    found = [(KIND_OF_CHECKPOINT[at.name], at.parent) for at in checkpoints if at.name in KIND_OF_CHECKPOINT]
+    found = found or [(KIND_OF_SUFFIX[at.suffix], at) for at in checkpoints if at.suffix in KIND_OF_SUFFIX]
+    if not found:
+        raise PlanError(
+            f"--sae {name}: it holds no {', '.join([*KIND_OF_CHECKPOINT, *KIND_OF_SUFFIX])} file"
+            f"{f' at {file}' if file else ''}. Any other SAE needs a class of your own, named in the plan."
+        )
+    if len(found) > 1:
+        raise PlanError(f"--sae {name} holds {len(found)} checkpoints. Name one, such as --sae-file {found[0][1]}")
+    kind, checkpoint = found[0]
+    return {"kind": kind} | where | ({"file": str(checkpoint)} if checkpoint.parts else {})
+
+
+def pinned(section: Document, spec_type: type[Source], library: Library) -> Document:
+    """With the hash of each weight file. A hub's are the ones that it publishes, so nothing is downloaded."""
+    if "sha256" in section:
+        return section
+    spec = as_spec(section | UNHASHED, spec_type)
+    if spec.repo and spec.revision:
+        commit, files = hub.list_files(spec.repo, spec.revision)
+        section = section | {"revision": commit}
+        names = layout(spec, files).weights
+        if absent := [name for name in names if name not in files]:
+            raise PlanError(f"{spec.repo} lacks {', '.join(absent)}")
+        hashes = {name: hub.describe(spec.repo, commit, name)[1] for name in names}
+    else:
+        digests = library.fetch(spec, pinning=True)[1].files
+        needed = layout(spec, digests)
+        # An SAE's config sets its features as surely as its weights do.
+        names = [*needed.small, *needed.weights] if isinstance(spec, FeaturizerSpec) else needed.weights
+        hashes = {name: digests[name] for name in names}
+    pins: Document = {}
+    for name, digest in hashes.items():
+        pins.setdefault("git_blob" if len(digest) == GIT_HASH_LENGTH else "sha256", {})[name] = digest
+    return section | pins
+
+
+def as_spec(section: Document, spec_type: type[Source]) -> Source:
+    try:
+        return spec_type.model_validate(section)
+    except ValidationError as cause:
+        error = cause.errors()[0]
+        raise PlanError(": ".join([*map(str, error["loc"]), error["msg"].removeprefix("Value error, ")])) from None
+
+
+def with_size(featurizer: Document, library: Library) -> tuple[Document, int]:
+    """With its number of features, and its width, read from the checkpoint itself."""
+    import torch
+
+    from refute.models.featurizers import read_featurizer
+    from refute.models.loading import Loading
+
+    spec = FeaturizerSpec.model_validate(featurizer)
+    loaded = read_featurizer(spec, Loading(library.fetch(spec)[0], torch.device("cpu")))
+    features, width = loaded.directions.shape
+    return featurizer | {"features": features}, width
