@@ -25,7 +25,7 @@ from refute.pictures import Crop
 
 COMPARED = 8
 TEXTS = [MAIN.measure.positive, MAIN.measure.negative]
-OVERFLOW_GAIN = 2.0**16
+OVERFLOW_GAIN = 400
 
 
 def clock(name, stage):
@@ -77,12 +77,13 @@ def check_overflow(vae, latents):
     vae = copy.deepcopy(vae)
     upsampler = vae.decoder.up_blocks[1].upsamplers[0].conv
     for layer in (upsampler, vae.decoder.up_blocks[2].resnets[0].conv_shortcut):
-        layer.weight.mul_(OVERFLOW_GAIN**0.5 * 4)
+        layer.weight.mul_(OVERFLOW_GAIN)
     ours, plain = Decoder(vae, torch.float16)(latents), vae.decode(latents.half() / vae.config.scaling_factor).sample
-    exact = vae.float().decode(latents / vae.config.scaling_factor).sample
-    print(
-        f"  VAE built to overflow, fast: {grey_levels(127.5 * ours, 127.5 * exact)}; plain float16 is finite: {plain.isfinite().all()}"
-    )
+    peaks = []
+    with vae.decoder.up_blocks[2].register_forward_hook(lambda *call: peaks.append(call[-1].abs().max())):
+        exact = vae.float().decode(latents / vae.config.scaling_factor).sample
+    print(f"  VAE built to reach {max(peaks):,.0f}; plain float16 is finite: {plain.isfinite().all()}")
+    print(f"  its images, fast: {grey_levels(127.5 * ours, 127.5 * exact)}")
 
 
 def check_scorer(name, pixels, images):
@@ -116,6 +117,11 @@ def check_detector(spec, pixels, images):
         worst = {name: f"{gap.value:.5f}" for name, gap in audit.compare_boxes(found, exact).items()}
         overlaps = box_iou(found.best()[:COMPARED, :4], torch.cat([one.best() for one in exact])[:, :4]).diagonal()
         print(f"  {label}: {worst}; the very same best box in {int((overlaps > 0.98).sum())} of {COMPARED}")
+    if spec.kind == "grounding_dino":
+        gaps = audit.compare_grounding(fast, pixels, images)
+        print(
+            "  fast, in the stock path's order of proposals:", {name: f"{gap.value:.5f}" for name, gap in gaps.items()}
+        )
 
 
 if __name__ == "__main__":

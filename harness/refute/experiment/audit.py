@@ -1,12 +1,18 @@
 """How far a fast stage may differ from the stock one, and how the difference is measured."""
 
+from typing import TYPE_CHECKING
+
 import torch
+from PIL.Image import Image
 from torch import Tensor
 from torchvision.ops import box_iou
 
 from refute.models.detectors import Candidates
 from refute.models.generator import Rendered
 from refute.receipts.evidence import Difference
+
+if TYPE_CHECKING:
+    from refute.fast.grounding_dino import FastGroundingDino
 
 Audit = dict[str, Difference]
 # Mean grey levels. In half precision the stock path itself moves with the batch size.
@@ -18,6 +24,7 @@ SCORE_TOLERANCE = 0.05
 IOU_TOLERANCE = 0.02
 # Boxes whose scores are this close are a near-tie: either may come first.
 BOX_SCORE_TOLERANCE = 0.02
+PROPOSAL_TOLERANCE = 0.1
 
 
 def _difference(values: Tensor, tolerance: float) -> Difference:
@@ -55,3 +62,16 @@ def compare_boxes(fast: Candidates, stock: list[Candidates]) -> Audit:
         "one_minus_iou": _difference(1 - torch.stack(overlaps), IOU_TOLERANCE),
         "box_score": _difference(torch.stack(score_gaps), BOX_SCORE_TOLERANCE),
     }
+
+
+def compare_grounding(fast: "FastGroundingDino", batch: Tensor, images: list[Image]) -> Audit:
+    """Grounding DINO ranks some 13,000 proposals, and each rank has a query of its own.
+
+    Any rounding reorders near-ties there, in the stock path too. So the scores that it ranks by are compared
+    first, and then the boxes that follow from the stock path's order.
+    """
+    stock, matches = zip(*map(fast.dino.detect_with_matches, images), strict=True)
+    theirs = torch.cat([*matches, *[matches[-1]] * (len(batch) - len(images))])
+    found, ours = fast.detect_with_matches(batch, order_by=theirs)
+    gaps = ((ours - theirs) / theirs.std(1, keepdim=True))[: len(images)]
+    return compare_boxes(found, list(stock)) | {"proposal_score_in_sd": _difference(gaps, PROPOSAL_TOLERANCE)}

@@ -11,8 +11,10 @@ from typing import Any
 import torch
 
 from refute.errors import ExperimentError, ModelError
-from refute.experiment.engines import BoxMeter, Painter, ScoreMeter, choose_path
+from refute.experiment.engines import choose_path
 from refute.experiment.jobs import Detect, Inputs, Job, Model, Observe, Output, Pending, Render, Rig, Score
+from refute.experiment.meters import BoxMeter, ScoreMeter
+from refute.experiment.painter import Painter
 from refute.experiment.reference import observe
 from refute.experiment.settings import Settings
 from refute.files import sha256

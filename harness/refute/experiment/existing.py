@@ -9,9 +9,10 @@ import numpy as np
 from refute import limits
 from refute.errors import TableError
 from refute.experiment.apparatus import Unit
-from refute.experiment.jobs import CODECS, METHOD
+from refute.experiment.jobs import METHOD
 from refute.experiment.manifest import Listed, read_manifest, require_files
 from refute.experiment.measuring import Columns
+from refute.experiment.pixels import CODECS
 from refute.files import json_digest, read_bytes, sha256
 from refute.pictures import encode_png, open_picture
 from refute.plan.schema import Plan

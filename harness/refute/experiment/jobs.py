@@ -1,28 +1,22 @@
 """Units of work. Each names everything that its result depends on, and can be sent to another machine."""
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
-import numpy as np
-
+from refute.experiment.pixels import Pictures, PixelCache
 from refute.files import content_digest, json_digest
-from refute.pictures import Crop, Pixels, decode_png
+from refute.pictures import Crop, Pixels
 from refute.plan.design import Mask
 from refute.plan.models import Source
 from refute.receipts.evidence import Maker, Weights
-from refute.store import Store
 
 # Raise it whenever the same inputs would give other pixels or scores.
 METHOD = 1
 # These say where a model came from, or are applied afterwards. What was loaded is given by the files' hashes.
 NOT_IDENTITY = {"repo", "revision", "package", "path", "sha256", "git_blob", "threshold"}
-# Pillow and zlib release the interpreter lock, so these threads work while the device does.
-CODECS = ThreadPoolExecutor(min(os.cpu_count() or 1, 16), "refute-png")
 
 
 @dataclass(frozen=True)
@@ -73,16 +67,12 @@ class Output(NamedTuple):
     value: Any
     maker: Maker
     pngs: tuple[bytes, ...] = ()
+    # The same images, to spare decoding them.
+    pixels: tuple[Pixels, ...] = ()
 
 
 # Waits for the device and finishes the job. It is called on another thread, while the next job starts.
 Pending = Callable[[], Output]
-
-
-class Pictures(NamedTuple):
-    pngs: list[bytes]
-    # (image, height, width, 3), for the fast path.
-    stack: Pixels | None
 
 
 class Inputs(NamedTuple):
@@ -108,7 +98,7 @@ class Job(ABC):
     @abstractmethod
     def depends_on(self) -> list[Any]: ...
 
-    def load(self, store: Store, *, decode: bool = True) -> Inputs | None:
+    def load(self, cache: PixelCache, *, decode: bool) -> Inputs | None:
         return None
 
 
@@ -162,9 +152,9 @@ class Measurement(Job):
     def size(self) -> int:
         return len(self.images)
 
-    def load(self, store: Store, *, decode: bool = True) -> Inputs:
-        stacked = decode and self.batch is not None
-        return Inputs(_pictures(store, self.images, stacked), _audit_pictures(store, self.audit_images))
+    def load(self, cache: PixelCache, *, decode: bool) -> Inputs:
+        read = cache.pixels if decode and self.batch else cache.files
+        return Inputs(read(self.images), cache.files(self.audit_images))
 
 
 @dataclass(frozen=True)
@@ -189,27 +179,6 @@ class Score(Measurement):
 
     def depends_on(self) -> list[Any]:
         return [self.model.identity, self.images, self.batch, self.texts, self.prompts, self.crops]
-
-
-def stack_pngs(pngs: list[bytes]) -> Pixels:
-    width, height = decode_png(pngs[0]).size
-    stack = np.empty((len(pngs), height, width, 3), np.uint8)
-
-    def fill(index: int) -> None:
-        stack[index] = np.asarray(decode_png(pngs[index]))
-
-    list(CODECS.map(fill, range(len(pngs))))
-    return stack
-
-
-def _pictures(store: Store, images: tuple[str, ...], stacked: bool) -> Pictures:
-    pngs = [store.read_image(image) for image in images]
-    return Pictures(pngs, stack_pngs(pngs) if stacked else None)
-
-
-@lru_cache(maxsize=1)
-def _audit_pictures(store: Store, images: tuple[str, ...]) -> Pictures:
-    return _pictures(store, images, stacked=False)
 
 
 def even_batch(count: int, most: int) -> int:

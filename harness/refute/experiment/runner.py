@@ -12,6 +12,7 @@ from filelock import BaseFileLock, Timeout
 from tqdm import tqdm
 
 from refute.experiment.jobs import Inputs, Job, Model, Pending
+from refute.experiment.pixels import PixelCache
 from refute.store import Store
 
 READ_AHEAD = 2
@@ -33,9 +34,12 @@ class Worker(Protocol):
     def keep_only(self, models: Collection[Model]) -> None: ...
 
 
-def run_jobs(jobs: Sequence[Job], worker: Worker, store: Store, label: str, *, remote_workers: int = 0) -> list[Job]:
+def run_jobs(
+    jobs: Sequence[Job], worker: Worker, cache: PixelCache, label: str, *, remote_workers: int = 0
+) -> list[Job]:
     """Returns once all are in the store, with those that this process did."""
     done: list[Job] = []
+    store = cache.store
     with tqdm(
         total=sum(job.size for job in jobs),
         desc=label,
@@ -47,7 +51,7 @@ def run_jobs(jobs: Sequence[Job], worker: Worker, store: Store, label: str, *, r
         while jobs:
             taken: list[Job] = []
             with ExitStack() as locks:
-                done += _run(_claim(jobs, store, taken, locks, progress), worker, store, progress, remote_workers)
+                done += _run(_claim(jobs, store, taken, locks, progress), worker, cache, progress, remote_workers)
             # Whoever holds these finishes them or dies, and either way lets go.
             for job in taken:
                 with _lock(store, job):
@@ -81,13 +85,15 @@ def _claim(
 def _run(
     claims: Iterator[tuple[Job, BaseFileLock]],
     worker: Worker,
-    store: Store,
+    cache: PixelCache,
     progress: "tqdm[Never]",
     remote_workers: int,
 ) -> list[Job]:
     def save(job: Job, pending: Pending, lock: BaseFileLock) -> Job:
         output = pending()
-        store.put(job.key, output.value, output.maker.model_dump(), [store.put_image(png) for png in output.pngs])
+        images = [cache.store.put_image(png) for png in output.pngs]
+        cache.store.put(job.key, output.value, output.maker.model_dump(), images)
+        cache.keep(images, output.pixels)
         lock.release()
         progress.update(job.size)
         return job
@@ -100,7 +106,7 @@ def _run(
     with ThreadPoolExecutor(in_flight + READ_AHEAD, "refute-io") as pool:
         while True:
             for job, lock in islice(claims, READ_AHEAD + 1 - len(loading)):
-                loading.append((job, lock, pool.submit(job.load, store, decode=not remote_workers)))
+                loading.append((job, lock, pool.submit(job.load, cache, decode=not remote_workers)))
             if not loading:
                 return done + [future.result() for future in saving]
             job, lock, inputs = loading.popleft()

@@ -2,13 +2,14 @@
 
 import sys
 from collections.abc import Collection
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Self
 
 from filelock import Timeout
 
 from refute.experiment.jobs import Model
+from refute.experiment.pixels import PixelCache
 from refute.experiment.runner import Worker
 from refute.experiment.settings import Settings
 from refute.models.library import Library
@@ -24,6 +25,7 @@ class Experiment:
         self.library = Library(self.store, root, settings.models, rehearse=settings.rehearse)
         self.remote_workers = 0
         self._worker: Worker | None = None
+        self._pixel_cache: PixelCache | None = None
         self._held = ExitStack()
 
     def __enter__(self) -> Self:
@@ -49,6 +51,11 @@ class Experiment:
             self._worker = bench
         return self._worker
 
+    def pixel_cache(self) -> PixelCache:
+        if self._pixel_cache is None:
+            self._pixel_cache = self._held.enter_context(closing(PixelCache(self.store)))
+        return self._pixel_cache
+
     def check(self, plan: Plan) -> dict[str, Weights]:
         """Check the device, then the plan against its models, and get their files."""
         from refute.experiment.preflight import preflight
@@ -63,5 +70,5 @@ class Experiment:
 
     def release(self) -> None:
         """Unload every model and give up the device."""
-        self._worker = None
+        self._worker = self._pixel_cache = None
         self._held.close()

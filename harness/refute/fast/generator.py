@@ -31,6 +31,9 @@ class FastGenerator:
         sample, prediction = torch.eye(2)
         stepped = scheduler.step(prediction, self.timestep, sample, generator=torch.Generator()).prev_sample
         self.sample_factor, self.prediction_factor = float(stepped[0]), float(stepped[1])
+        self._aside = torch.cuda.Stream() if generator.device.type == "cuda" else None
+        if self._aside:
+            self._aside.wait_stream(torch.cuda.current_stream())
         self._conditioned: tuple[str, Tensor, Tensor] | None = None
 
     def check_site(self, site: str) -> None:
@@ -45,10 +48,22 @@ class FastGenerator:
     def denoise(self, prompt: str, seed: int, steering: Steering) -> Tensor:
         sample = upload(self.generator.noise(seed)[0], self.generator.device) * self.noise_scale
         if not self._conditioned or self._conditioned[0] != prompt:
-            self._conditioned = (prompt, *self._condition(prompt, sample))
+            self._conditioned = (prompt, *self._condition_aside(prompt, sample))
         _, time, text = self._conditioned
         prediction = self.unet(sample / self.input_divisor, time, text, steering)
         return self.sample_factor * sample.float() + self.prediction_factor * prediction
+
+    def _condition_aside(self, prompt: str, sample: Tensor) -> tuple[Tensor, Tensor]:
+        """The text encoders wait for their stream. On one of their own, the last unit's images go on meanwhile."""
+        if not self._aside:
+            return self._condition(prompt, sample)
+        main = torch.cuda.current_stream()
+        with torch.cuda.stream(self._aside):
+            conditions = self._condition(prompt, sample)
+        main.wait_stream(self._aside)
+        for tensor in conditions:
+            tensor.record_stream(main)
+        return conditions
 
     def _condition(self, prompt: str, sample: Tensor) -> tuple[Tensor, Tensor]:
         pipeline, size = self.generator.pipeline, self.generator.spec.size

@@ -136,9 +136,17 @@ class FastGroundingDino:
         self.place = Dense.of(dtype, first), Dense.of(dtype, second)
 
     def detect(self, images: Tensor) -> Candidates:
+        return self.detect_with_matches(images)[0]
+
+    def detect_with_matches(self, images: Tensor, order_by: Tensor | None = None) -> tuple[Candidates, Tensor]:
+        """The decoder starts from the proposals that best match the text. The audit supplies its own order."""
         vision, text = self.encode(self.preprocess(images))
-        boxes, logits = self.decode(vision, text, self._select(vision, text))
-        return self.dino.candidates(boxes, logits, images.shape[2], images.shape[1])
+        tokens = ops.layer_norm(self.propose(vision * self.is_proposal), self.model.enc_output_norm, self.dtype)
+        matches = ops.precise_bmm(text.to(self.dtype), tokens.mT).amax(1)
+        chosen = (matches if order_by is None else order_by).topk(self.model.config.num_queries).indices[:, :, None]
+        changes = self.model.encoder_output_bbox_embed(tokens.take_along_dim(chosen, 1).float())
+        boxes, logits = self.decode(vision, text, (changes + self.proposals.take_along_dim(chosen, 1)).sigmoid())
+        return self.dino.candidates(boxes, logits, images.shape[2], images.shape[1]), matches
 
     def encode(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         sources = [features.permute(0, 3, 1, 2) for features in self.backbone(pixels)]
@@ -159,15 +167,6 @@ class FastGroundingDino:
             vision = ops.layer_norm(vision, stock.self_attn_layer_norm, self.dtype, change)
             vision = ops.layer_norm(vision, stock.final_layer_norm, self.dtype, feed_forward(vision))
         return vision, text
-
-    def _select(self, vision: Tensor, text: Tensor) -> Tensor:
-        """The starting boxes: those of the tokens that best match the text."""
-        tokens = ops.layer_norm(self.propose(vision * self.is_proposal), self.model.enc_output_norm, self.dtype)
-        matches = ops.precise_bmm(text.to(self.dtype), tokens.mT).amax(1)
-        chosen = matches.topk(self.model.config.num_queries).indices[:, :, None]
-        changes = self.model.encoder_output_bbox_embed(tokens.take_along_dim(chosen, 1).float())
-        boxes: Tensor = (changes + self.proposals.take_along_dim(chosen, 1)).sigmoid()
-        return boxes
 
     def decode(self, vision: Tensor, text: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
         """Boxes stay in float32 throughout."""

@@ -5,9 +5,12 @@ import triton
 import triton.language as tl
 
 
-@triton.jit
-def channel_sums(x, partial, rows, channels, rows_per_part, ROWS: tl.constexpr, CHANNELS: tl.constexpr):
-    """Sums and sums of squares of (image, row, channel), into (image, part, 2, channel)."""
+@triton.jit(do_not_specialize=["rows"])
+def channel_sums(x, bias, other, partial, rows, channels, rows_per_part, ROWS: tl.constexpr, CHANNELS: tl.constexpr):
+    """Sums and sums of squares of (image, row, channel), into (image, part, 2, channel).
+
+    Given a bias, x first becomes x + bias + other, in place.
+    """
     part, image = tl.program_id(1), tl.program_id(2).to(tl.int64)
     channel = tl.program_id(0) * CHANNELS + tl.arange(0, CHANNELS)
     total = tl.zeros((ROWS, CHANNELS), tl.float32)
@@ -17,6 +20,12 @@ def channel_sums(x, partial, rows, channels, rows_per_part, ROWS: tl.constexpr, 
         inside = (row < rows)[:, None] & (channel < channels)[None, :]
         at = (image * rows + row)[:, None] * channels + channel[None, :]
         values = tl.load(x + at, inside, 0).to(tl.float32)
+        if bias is not None:
+            values += tl.load(bias + channel, channel < channels, 0)[None, :]
+            if other is not None:
+                values += tl.load(other + at, inside, 0).to(tl.float32)
+            tl.store(x + at, values, inside)
+            values = tl.where(inside, values, 0)
         total += values
         squares += values * values
     out = partial + (image * tl.num_programs(1) + part) * 2 * channels + channel
@@ -48,7 +57,7 @@ def group_affine(
     tl.store(affine + (image * 2 + 1) * channels + channel, intercept, in_group)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["rows"])
 def apply_affine(x, affine, out, rows, channels, gain, SILU: tl.constexpr, ROWS: tl.constexpr, CHANNELS: tl.constexpr):
     image = tl.program_id(2).to(tl.int64)
     channel = tl.program_id(1) * CHANNELS + tl.arange(0, CHANNELS)
@@ -61,19 +70,6 @@ def apply_affine(x, affine, out, rows, channels, gain, SILU: tl.constexpr, ROWS:
     if SILU:
         values *= tl.sigmoid(values)
     tl.store(out + at, values * gain, inside)
-
-
-@triton.jit(do_not_specialize=["rows"])
-def add_bias(x, other, bias, rows, channels, ROWS: tl.constexpr, CHANNELS: tl.constexpr):
-    """x += other + bias, in place."""
-    row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
-    channel = tl.program_id(1) * CHANNELS + tl.arange(0, CHANNELS)
-    inside = (row < rows)[:, None] & (channel < channels)[None, :]
-    at = row[:, None] * channels + channel[None, :]
-    values = tl.load(x + at, inside).to(tl.float32) + tl.load(bias + channel, channel < channels)[None, :]
-    if other is not None:
-        values += tl.load(other + at, inside).to(tl.float32)
-    tl.store(x + at, values, inside)
 
 
 @triton.jit(do_not_specialize=["rows"])

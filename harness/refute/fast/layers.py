@@ -91,8 +91,14 @@ def run_blocks(blocks: Sequence[Block], tokens: Tensor) -> Tensor:
     return stream if delta is None else stream.add_(delta)
 
 
+def embed_patches(dense: Dense, patch: int, pixels: Tensor) -> Tensor:
+    """A convolution whose stride is its size, as one product. The result is (image, row, column, channel)."""
+    patches = pixels.unfold(2, patch, patch).unfold(3, patch, patch).permute(0, 2, 3, 1, 4, 5)
+    return dense(patches.to(dense.weight.dtype, memory_format=torch.contiguous_format).flatten(3))
+
+
 class Stack(nn.Module):
-    """Stands in for the stack of blocks inside a stock model."""
+    """Stands in for the stack of blocks, or another part, inside a stock model."""
 
     def __init__(self, forward: Callable[..., Any]) -> None:
         super().__init__()

@@ -11,7 +11,9 @@ from torch.nn import functional
 # The tile of a kernel that works on a channels-last grid.
 ROWS, CHANNELS = 32, 128
 LAYER_NORM_TILE = 2048
-STATISTIC_PARTS = 128
+STATISTIC_PARTS = 256
+# For a deeper head, such as the VAE's, two plain products beat the fused attention kernels.
+FUSED_DEPTH = 256
 HAS_TRITON = importlib.util.find_spec("triton") is not None
 
 
@@ -37,6 +39,16 @@ def channels_last(x: Tensor) -> Tensor:
     return x.contiguous(memory_format=torch.channels_last)
 
 
+def _channel_sums(kernels: Any, x: Tensor, bias: Tensor | None = None, other: Tensor | None = None) -> Tensor:
+    images, channels, height, width = x.shape
+    rows_per_part = max(2, _blocks(height * width, STATISTIC_PARTS * ROWS)) * ROWS
+    parts = _blocks(height * width, rows_per_part)
+    partial = x.new_empty((images, parts, 2, channels), dtype=torch.float32)
+    grid = (_blocks(channels, CHANNELS), parts, images)
+    kernels.channel_sums[grid](x, bias, other, partial, height * width, channels, rows_per_part, ROWS, CHANNELS)
+    return partial
+
+
 def group_norm(
     x: Tensor, norm: Any, *, shift: Tensor | None = None, silu: bool = True, scale: float = 1, gain: float = 1
 ) -> Tensor:
@@ -50,32 +62,28 @@ def group_norm(
     x = channels_last(x)
     images, channels, height, width = x.shape
     rows, group = height * width, channels // norm.num_groups
-    columns = _blocks(channels, CHANNELS)
-    rows_per_part = max(2, _blocks(rows, STATISTIC_PARTS * ROWS)) * ROWS
-    parts = _blocks(rows, rows_per_part)
-    partial = x.new_empty((images, parts, 2, channels), dtype=torch.float32)
+    partial = getattr(x, "channel_sums", None)
+    partial = _channel_sums(kernels, x) if partial is None else partial
     affine = x.new_empty((images, 2, channels), dtype=torch.float32)
     shift = partial.new_zeros(channels) if shift is None else shift
     out = torch.empty_like(x)
-    kernels.channel_sums[columns, parts, images](x, partial, rows, channels, rows_per_part, ROWS, CHANNELS)
     kernels.group_affine[norm.num_groups, images](
-        partial, shift, norm.weight, norm.bias, affine, rows, channels, parts, group, eps,
-        PARTS=STATISTIC_PARTS, GROUP=16 if group <= 16 else max(128, power_of_two(group)),
+        partial, shift, norm.weight, norm.bias, affine, rows, channels, partial.shape[1], group, eps,
+        PARTS=STATISTIC_PARTS, GROUP=16 if group <= 16 else max(128, power_of_two(group)), num_warps=8,
     )  # fmt: skip
-    grid = (_blocks(rows, ROWS), columns, images)
+    grid = (_blocks(rows, ROWS), _blocks(channels, CHANNELS), images)
     kernels.apply_affine[grid](x, affine, out, rows, channels, float(gain), silu, ROWS, CHANNELS)
     return out
 
 
 def add_bias(x: Tensor, bias: Tensor, other: Tensor | None = None) -> Tensor:
-    """x + bias + other, for a float32 `bias` by channel. It overwrites `x`."""
+    """x + bias + other, for a float32 `bias` by channel. It overwrites `x`, which must not be changed afterwards."""
     if not (kernels := kernels_for(x)):
         x += bias[:, None, None]
         return x if other is None else x.add_(other)
     x, other = channels_last(x), other if other is None else channels_last(other)
-    channels = x.shape[1]
-    rows = x.numel() // channels
-    kernels.add_bias[_blocks(rows, ROWS), _blocks(channels, CHANNELS)](x, other, bias, rows, channels, ROWS, CHANNELS)
+    # A group norm nearly always comes next, and the sums that it needs are free in this pass.
+    vars(x)["channel_sums"] = _channel_sums(kernels, x, bias, other)
     return x
 
 
@@ -113,6 +121,8 @@ def gated_gelu(x: Tensor) -> Tensor:
 
 def attention(query: Tensor, key: Tensor, value: Tensor, heads: int) -> Tensor:
     """On (image, token, channel)."""
+    if heads == 1 and query.is_cuda and query.shape[-1] > FUSED_DEPTH and query.shape[1] * key.shape[1] <= 2**24:
+        return precise_bmm(query * query.shape[-1] ** -0.5, key.mT).softmax(-1).to(value.dtype) @ value
     query, key, value = (part.unflatten(-1, (heads, -1)).transpose(1, 2) for part in (query, key, value))
     return functional.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from refute.fast import ops, require
-from refute.fast.layers import Block, Dense, FeedForward, run_blocks
+from refute.fast.layers import Block, Dense, FeedForward, embed_patches, run_blocks
 
 
 def shifted_windows(layer: Any, side: int, padding: Tensor) -> ops.Windows:
@@ -65,9 +65,9 @@ class Swin:
 
     def __call__(self, pixels: Tensor) -> list[Tensor]:
         """Feature maps, as (image, height, width, channel)."""
-        patches = pixels.unfold(2, self.patch, self.patch).unfold(3, self.patch, self.patch).permute(0, 2, 3, 1, 4, 5)
-        patches = patches.to(self.dtype, memory_format=torch.contiguous_format).flatten(3).flatten(1, 2)
-        tokens = ops.layer_norm(self.embed(patches), self.embed_norm, self.dtype)
+        tokens = ops.layer_norm(embed_patches(self.embed, self.patch, pixels), self.embed_norm, self.dtype).flatten(
+            1, 2
+        )
         maps = []
         for side, blocks, out_norm, merge in self.stages:
             grid = run_blocks(blocks, tokens).unflatten(1, (side, side))

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from refute.fast import Unsupported, ops, require
-from refute.fast.layers import Block, Dense, FeedForward, Stack, run_blocks, with_modules, working_dtype
+from refute.fast.layers import Block, Dense, FeedForward, Stack, embed_patches, run_blocks, with_modules, working_dtype
 from refute.fast.preprocess import Preprocessor
 from refute.models.detectors import Candidates, Owl
 from refute.models.scorers import OpenClip, Scorer, Siglip
@@ -99,7 +99,13 @@ class FastOwl:
         base = getattr(owl.model, name)
         self.queries = normalize(base.get_text_features(**owl.tokens).pooler_output)
         stack = _transformers_stack(base.vision_model.encoder, owl.model.config.vision_config, self.dtype)
-        self.model = with_modules(owl.model, {f"{name}.vision_model.encoder": stack, f"{name}.text_model": None})
+        conv = base.vision_model.embeddings.patch_embedding
+        embed = partial(embed_patches, Dense.of(self.dtype, conv), conv.stride[0])
+        patches = Stack(lambda pixels: embed(pixels).permute(0, 3, 1, 2))
+        # The stock code reads its dtype.
+        patches.weight = conv.weight
+        parts = {"vision_model.encoder": stack, "vision_model.embeddings.patch_embedding": patches, "text_model": None}
+        self.model = with_modules(owl.model, {f"{name}.{path}": part for path, part in parts.items()})
 
     def detect(self, images: Tensor) -> Candidates:
         if self.blurs:

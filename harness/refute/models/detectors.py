@@ -124,8 +124,13 @@ class GroundingDino(Detector):
         return [TextLimit.of(tokenizer_in(folder, rehearse=rehearse), positions)]
 
     def detect(self, image: Image) -> Candidates:
+        return self.detect_with_matches(image)[0]
+
+    def detect_with_matches(self, image: Image) -> tuple[Candidates, Tensor]:
+        """With how well each of the encoder's proposals matches the text, which the audit compares."""
         output = self.model(**self.processor(images=image, return_tensors="pt").to(self.device), **self.tokens)
-        return self.candidates(output.pred_boxes, output.logits[..., : len(self.is_word)], *image.size)
+        found = self.candidates(output.pred_boxes, output.logits[..., : len(self.is_word)], *image.size)
+        return found, output.enc_outputs_class.amax(-1)
 
     def candidates(self, boxes: Tensor, logits: Tensor, width: int, height: int) -> Candidates:
         found = _candidates(boxes, logits, width, height)

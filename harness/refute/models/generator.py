@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -64,9 +65,15 @@ def _latent_side(spec: GeneratorSpec, vae_config: Any) -> int:
 
 def describe_site(spec: GeneratorSpec, folder: Path, site: str) -> tuple[int, int]:
     """A block's width and grid side, from the config files alone."""
-    with reading(folder / "unet"), torch.device("meta"):
-        unet = diffusers.UNet2DConditionModel.from_config(_config(folder, "unet/config.json"))
+    with reading(folder / "unet"):
+        unet = _weightless_unet(json.dumps(_config(folder, "unet/config.json")))
     return site_shape(unet, site, _latent_side(spec, _config(folder, "vae/config.json")))
+
+
+@lru_cache(maxsize=1)
+def _weightless_unet(config: str) -> Any:
+    with torch.device("meta"):
+        return diffusers.UNet2DConditionModel.from_config(json.loads(config))
 
 
 def to_pixels(unit_range: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """Build a model from its folder, with every weight accounted for, or with random weights for a rehearsal."""
 
 import logging
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -121,5 +122,7 @@ def quieten_libraries() -> None:
     for library in (diffusers, transformers):
         library.utils.logging.set_verbosity_error()
         library.utils.logging.disable_progress_bar()
+    for category in (DeprecationWarning, FutureWarning):
+        warnings.filterwarnings("ignore", category=category, module="diffusers")
     # It calls every model random, because we load the weights ourselves.
     logging.getLogger("open_clip").setLevel(logging.ERROR)

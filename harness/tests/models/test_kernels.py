@@ -45,9 +45,15 @@ def test_group_norm(agree, channels, groups, side, silu):
 
 
 @pytest.mark.parametrize("residual", [True, False])
-def test_add_bias(agree, residual):
+def test_add_bias_and_the_norm_that_reuses_its_sums(agree, residual):
     x, other, bias = half(2, 20, 9, 9), half(2, 20, 9, 9), half(20).float()
-    agree(lambda: ops.add_bias(x.clone(), bias, other if residual else None))
+    layer = norm(20, num_groups=2)
+
+    def operation():
+        total = ops.add_bias(x.clone(), bias, other if residual else None)
+        return total, ops.group_norm(total, layer)
+
+    agree(operation)
 
 
 @pytest.mark.parametrize(("add", "keep"), [(False, False), (True, False), (True, True)])
