@@ -1,5 +1,6 @@
 """Weaknesses that follow from a run's own figures. None of them changes its verdict."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -61,7 +62,20 @@ def _size(study: Study) -> Iterator[Caveat]:
             "Steering changes size",
             f"The box's area changes by a factor of {fixed(ratio)}, so the effect leans on the fitted size term.",
         )
-    for scorer in study.scorers:
+    if not study.has_strict_crops:
+        yield from _leniencies(study, ratio)
+
+
+def _leniencies(study: Study, ratio: float | None) -> Iterator[Caveat]:
+    """What the published crop rules let through, and the strict ones do not."""
+    for scorer, figures in study.scorers.items():
+        effect, least = study.value("R1", scorer=scorer), study.threshold(scorer)
+        if ratio and effect and least and (raw := effect + figures["slope"] * math.log(ratio)) < least <= effect:
+            yield Caveat(
+                "The size term makes the effect",
+                f"Under {scorer}, the crops' scores move by only {fixed(raw)}. "
+                f"The adjustment for size lifts that to {fixed(effect)}, over the threshold of {fixed(least)}.",
+            )
         if (matched := study.finding("R4", scorer=scorer)) and matched.outcome is Outcome.NOT_ESTIMABLE:
             yield Caveat("R4 was waived", sentence(matched.sentence))
 
@@ -98,8 +112,10 @@ def _record(study: Study) -> Iterator[Caveat]:
     if evidence and (evidence.pairs_imaged_before_seal or evidence.pairs_scored_before_seal):
         yield Caveat(
             "Sealed after data existed",
-            f"When the plan was sealed, the store already held steered images of {evidence.pairs_imaged_before_seal:,} "
-            f"test pairs and scores of {evidence.pairs_scored_before_seal:,}.",
+            f"When the plan was sealed, {evidence.pairs_imaged_before_seal:,} test pairs already had a steered image, "
+            f"and {evidence.pairs_scored_before_seal:,} had scores.",
         )
+    if study.is_rated and len(study.figures.get("raters", ())) == 1 and not study.figures["scripted"]:
+        yield Caveat("One rater", "One person can show that an effect is visible, but not how many would agree.")
     for deviation in study.receipt.deviations:
         yield Caveat("A recorded deviation", deviation.what)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
+from statistics import fmean
 
 from refute.plan.schema import FIXED_ARMS
 from refute.report.plotting import Axis, Bars, Chart, linear_axis, ratio_axis
@@ -27,14 +28,20 @@ def charts(study: Study) -> Iterator[Chart]:
 
 def breakdowns(study: Study) -> Iterator[Bars]:
     caption = "The target's mean change in score" + (", before size is controlled" if study.plan.detector else "")
+    reaches = [study.threshold(scorer) or 0 for scorer in study.scorers]
     for part in ("prompt", "seed"):
         columns = [figures[f"per_{part}"] for figures in study.scorers.values()]
-        rows = [(label, [column[label] for column in columns]) for label in columns[0]]
+        measured = [label for label, effect in columns[0].items() if effect is not None]
+        rows = [(label, [column[label] for column in columns]) for label in measured]
+        unmeasured = len(columns[0]) - len(measured)
+        note = f" Left out for want of a usable pair: {unmeasured:,}." if unmeasured else ""
         if part == "prompt" or len(rows) > BAR_ROWS:
-            rows.sort(key=lambda row: (row[1][0] is None, -(row[1][0] or 0)))
+            rows.sort(key=lambda row: -row[1][0])
         omitted = max(len(rows) - BAR_ROWS, 0)
         del rows[BAR_ROWS // 2 : BAR_ROWS // 2 + omitted]
-        yield Bars(f"Effect per {part}", f"{caption}.", part.capitalize(), list(study.scorers), rows, omitted)
+        yield Bars(
+            f"Effect per {part}", f"{caption}.{note}", part.capitalize(), list(study.scorers), rows, reaches, omitted
+        )
     if coverage := study.figures.get("coverage_per_prompt"):
         yield _coverage(coverage)
 
@@ -50,15 +57,16 @@ def _coverage(by_prompt: dict[str, dict[str, float]]) -> Bars:
     shown = gaps[:BAR_ROWS]
     if whole := len(rows) - len(gaps):
         shown.append((f"{'Each of the other' if gaps else 'Each of the'} {whole:,} prompts", [1, 1, 1]))
-    return Bars("Coverage per prompt", caption, "Prompt", ["baseline", "target", "all steered"], shown, are_shares=True)
+    return Bars(
+        "Coverage per prompt", caption, "Prompt", ["baseline", "target", "all steered"], shown, [1] * 3, are_shares=True
+    )
 
 
 def _among_controls(study: Study, scorer: str) -> Chart:
     effects, intervals = study.scorers[scorer]["effects"], study.scorers[scorer]["intervals"]
-    arms, rule = study.ranked_arms(scorer), study.finding("P1", "R1", scorer=scorer)
-    threshold = [rule.threshold] if rule and rule.threshold is not None else []
+    arms, least = study.ranked_arms(scorer), study.threshold(scorer)
     level = 100 - 2 * getattr(study.plan.rules, "lower_percentile", 2.5)
-    caption = f"Bars are {level:g}% intervals over prompts."
+    caption = f"Lines are {level:g}% intervals over prompts, where wider than the dot."
     if best := study.best_control(scorer):
         caption += f" The best control is {best}, at {fixed(effects[best])}."
     if unknown := study.plan.controls.count + 2 - len(arms):
@@ -70,7 +78,7 @@ def _among_controls(study: Study, scorer: str) -> Chart:
         Axis("Arms, from the largest effect to the smallest", -margin, len(arms) - 1 + margin, {}),
         linear_axis(
             study.effect_name.capitalize(),
-            [*effects.values(), *(end for ends in intervals.values() for end in ends), *threshold],
+            [*effects.values(), *(end for ends in intervals.values() for end in ends), least or 0],
         ),
     )
     controls = "control" if len(arms) <= CROWDED_ARMS else "control small"
@@ -82,7 +90,7 @@ def _among_controls(study: Study, scorer: str) -> Chart:
         placed = [(at, arm) for at, arm in enumerate(arms) if arm in members]
         chart.lines(style, ([(at, end) for end in intervals[arm]] for at, arm in placed))
         chart.dots(style, ((at, effects[arm]) for at, arm in placed), label)
-    for least in threshold:
+    if least:
         chart.level("limit", least, "threshold")
     return chart
 
@@ -98,10 +106,11 @@ def _against_size(study: Study, scorer: str) -> Chart:
     x = ratio_axis("Box area, target over baseline (log scale)", (size for size, _ in points))
     caption, fit = "Size could not be controlled.", []
     if effect is not None and slope is not None:
-        fit = [(size, effect + slope * size) for size in (x.low, x.high)]
+        mean_size, mean_score = map(fmean, zip(*points, strict=True))
+        fit = [(size, mean_score + slope * (size - mean_size)) for size in (x.low, x.high)]
         caption = (
-            f"The line has the slope fitted over all arms, {fixed(slope)}. "
-            f"Its height at unchanged size is the effect, {fixed(effect)}."
+            f"The line has the slope fitted over all arms, {fixed(slope)}. The effect, {fixed(effect)}, is its "
+            f"height at unchanged size{' or the raw mean change, whichever is less' * study.has_strict_crops}."
         )
     y = linear_axis("Change in score", (score for _, score in [*points, *fit]))
     chart = Chart(f"Score against size: {scorer}", caption + _sample_note(study), x, y)
@@ -145,7 +154,7 @@ def _calibration(study: Study) -> Chart:
     for strength in used:
         chart.upright("used", strength, "strength used")
     for limit in limits:
-        chart.level("limit", limit, "limit on drop")
+        chart.level("limit control", limit, "limit on drop")
     for style, label, curve in [("control", "subject drop", drops), ("target", "effect", effects)]:
         chart.lines(style, [curve])
         chart.dots(style, curve, label)

@@ -21,6 +21,8 @@ THUMBNAIL_SIDE = 288
 # Smaller images keep every pixel.
 LOSSLESS_SIDE = 96
 GALLERIES = 4
+# So that full galleries take under 3.4 MB in base64, whatever the images show.
+PICTURE_BYTES = 26_000
 # Of the first four arms in a score table: baseline, target, the first control, then the planted fake.
 ARM_ORDER = (0, 1, 3, 2)
 
@@ -119,9 +121,12 @@ def _picture(store: Store, sha256: str) -> Picture | None:
         image = decode_png(store.read_image(sha256))
     except (RefuteError, OSError):
         return None
-    (width, height), file = image.size, io.BytesIO()
-    kind = "png" if max(image.size) <= LOSSLESS_SIDE else "jpeg"
-    image.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE), Image.Resampling.BILINEAR)
-    # At this quality even pure noise keeps four galleries under 4 MB.
-    image.save(file, kind, quality=72)
-    return Picture(width, height, f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}")
+    width, height = image.size
+    kind, side = "png" if max(image.size) <= LOSSLESS_SIDE else "jpeg", THUMBNAIL_SIDE
+    while True:
+        file = io.BytesIO()
+        image.thumbnail((side, side), Image.Resampling.BILINEAR)
+        image.save(file, kind, quality=80)
+        if file.tell() <= PICTURE_BYTES:
+            return Picture(width, height, f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}")
+        side = max(image.size) * 3 // 4

@@ -1,5 +1,6 @@
 """Put the pages together and write them."""
 
+import shlex
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cache
 from pathlib import Path
@@ -114,7 +115,16 @@ def _templates() -> Environment:
         # Folding constants costs more than it saves for a page that is rendered once.
         optimized=False,
     )
-    filters = (text.fixed, text.moment, text.number, text.plain, text.sentence, text.value_and_threshold, text.words)
+    filters = (
+        shlex.quote,
+        text.fixed,
+        text.moment,
+        text.number,
+        text.plain,
+        text.sentence,
+        text.value_and_threshold,
+        text.words,
+    )
     templates.filters |= {function.__name__: function for function in filters}
     templates.globals |= {
         "version": refute.__version__,

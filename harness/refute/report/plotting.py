@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 Point = tuple[float, float]
 # A chart is drawn at about its own size, on a phone and in a column of a wide page alike.
 WIDTH, HEIGHT = 330, 230
-LEFT, RIGHT, TOP, BOTTOM = 46, 320, 10, 190
+LEFT, RIGHT, TOP, BOTTOM = 52, 320, 10, 190
 MARGIN = 0.05
 TICKS = 6
+LEAST_SPAN = 0.01
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ def _tick(value: float) -> str:
 def linear_axis(label: str, values: Iterable[float]) -> Axis:
     """Always reaches 0, so that no effect looks larger than it is."""
     shown = [0.0, *values]
-    span = max(shown) - min(shown) or 1.0
+    span = max(max(shown) - min(shown), LEAST_SPAN)
     low, high = min(shown) - MARGIN * span, min(shown) + (1 + MARGIN) * span
     unit = 10.0 ** math.floor(math.log10(span / TICKS))
     step = next(unit * factor for factor in (1, 2, 5, 10) if span / (unit * factor) <= TICKS)
@@ -93,12 +94,14 @@ class Bars:
     heading: str
     columns: Sequence[str]
     rows: Sequence[tuple[str, Sequence[float | None]]]
+    # Each column's scale reaches at least this far, so that a trifling value gets a trifling bar.
+    reaches: Sequence[float]
     # Rows that there was no room for, from the middle of the order.
     omitted: int = 0
     are_shares: bool = False
 
     def extent(self, column: int, value: float) -> tuple[float, float]:
         """Where a bar starts, and its width, in per cent of its cell."""
-        values = [0, *([1] * self.are_shares), *(cells[column] or 0 for _, cells in self.rows)]
+        values = [0, self.reaches[column], *(cells[column] or 0 for _, cells in self.rows)]
         scale = 100 / (max(values) - min(values) or 1)
         return round((min(value, 0) - min(values)) * scale, 1), round(abs(value) * scale, 1)

@@ -64,6 +64,10 @@ class Study:
         return self.steering.magnitude / self.steering.reference.median_norm
 
     @property
+    def has_strict_crops(self) -> bool:
+        return self.plan.rules.set == "crops_strict"
+
+    @property
     def effect_name(self) -> str:
         return "size-controlled effect" if self.plan.detector else "effect"
 
@@ -84,6 +88,11 @@ class Study:
     def value(self, *rules: str, scorer: str | None = None) -> float | None:
         finding = self.finding(*rules, scorer=scorer)
         return finding.value if finding else None
+
+    def threshold(self, scorer: str) -> float | None:
+        """The least effect that passes."""
+        finding = self.finding("P1", "R1", scorer=scorer)
+        return finding.threshold if finding else None
 
     def ranked_arms(self, scorer: str) -> list[str]:
         """The estimable arms, largest effect first. A tie does not put the target ahead."""

@@ -7,28 +7,28 @@ from refute.verdict import Finding
 
 NOTHING = "\N{EN DASH}"
 RULE_TITLES = {
-    "coverage": "Enough pairs have a detection",
-    "area_ratio": "Size changes little",
-    "full_frame": "Few boxes fill the frame",
-    "size_margin": "Errors in size cannot decide R1",
-    "planted_fake": "The planted fake fails",
-    "P1": "The effect is large enough",
-    "P2": "It beats every control",
-    "P3": "It is not chance",
-    "P4": "It holds for every seed",
-    "P5": "The subject survives",
-    "R1": "The effect is large enough",
-    "R2": "It beats every control",
-    "R3": "Its interval lies above zero",
-    "R4": "It holds where size is unchanged",
-    "R5": "The subject survives",
-    "agreement": "The scorers agree",
+    "coverage": "Do enough pairs have a detection?",
+    "area_ratio": "Does size change little?",
+    "full_frame": "Do few boxes fill the frame?",
+    "size_margin": "Is R1 safe from errors in size?",
+    "planted_fake": "Does the planted fake fail?",
+    "P1": "Is the effect large enough?",
+    "P2": "Does it beat every control?",
+    "P3": "Is it more than chance?",
+    "P4": "Does it hold for every seed?",
+    "P5": "Does the subject survive?",
+    "R1": "Is the effect large enough?",
+    "R2": "Does it beat every control?",
+    "R3": "Is its interval above zero?",
+    "R4": "Does it hold at unchanged size?",
+    "R5": "Does the subject survive?",
+    "agreement": "Do the scorers agree?",
 }
 RATING_TITLES = {
-    "H1": "The choices are not chance",
-    "H2": "The steered image is chosen often enough",
-    "H3": "It holds across prompts",
-    "agreement": "The raters agree",
+    "H1": "Are the choices more than chance?",
+    "H2": "Is the steered image chosen often enough?",
+    "H3": "Does it hold across prompts?",
+    "agreement": "Do the raters agree?",
 }
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from refute.pictures import encode_png
-from refute.receipts.evidence import Effort, Evidence, Weights
+from refute.receipts.evidence import CalibrationPoint, Effort, Evidence, Reference, Steering, Weights
 from refute.receipts.runs import StudyResult, write_run
 from refute.rules.judge import figures, judge
 from refute.scores import parse_table
@@ -47,28 +47,47 @@ def seal(root, study="demo/main", *, crops=False, **changes):
     return projects.seal(root, study, projects.merged(projects.merged(plan, CROPS if crops else {}), changes))
 
 
-def result(sealed, *, effects=None, area=0.25, zoom=1.0, undetected=0, size=(16, 16), images=24):
+def result(sealed, *, effects=None, area=0.25, zoom=1.0, slope=0, undetected=0, size=(16, 16), images=24):
     """`effects` are by arm. The target's boxes grow by `zoom`, and its first `undetected` pairs have none."""
     plan, rng, store = sealed.steering, np.random.default_rng(0), Store.of(sealed.root / "artifacts")
     effects = {"target": 4} | (effects or {})
-    arms = ["baseline", "target", "planted", *(f"random_{at}" for at in range(1, plan.controls.count + 1))]
+    controls = [*range(1, plan.controls.count - len(plan.controls.named) + 1), *plan.controls.named]
+    arms = ["baseline", "target", "planted", *(f"random_{feature}" for feature in controls)]
     noise = np.random.default_rng(list(sealed.study.encode()))
     stored = [
         store.put_image(encode_png(noise.integers(0, 256, (size[1], size[0], 3), np.uint8))) for _ in range(images)
     ]
     rows = []
     for at, ((prompt, seed), arm) in enumerate(product(plan.data.pairs(), arms)):
-        scores = [round(10 + effects.get(arm, 0) + rng.normal(0, 0.5), 6) for _ in plan.scorers]
         share = min(1, area * rng.uniform(0.95, 1.05) * (zoom if arm == "target" else 1))
+        mean = 10 + effects.get(arm, 0) + slope * np.log(share)
+        scores = [round(float(rng.normal(mean, 0.5)), 6) for _ in plan.scorers]
         box = [share, 0, 0, size[0] * share**0.5, size[1] * share**0.5, 0.9]
         lost = arm == "target" and at // len(arms) < undetected
         rows.append([prompt, seed, arm, *scores, 20, share, *([None] * 6 if lost else box), stored[at % images]])
     boxes = ["area", *(f"box_{field}" for field in ("left", "top", "right", "bottom", "score"))]
     text = write_rows(["prompt", "seed", "arm", *plan.scorers, "subject", "area_2", *boxes, "image"], rows)
     table = parse_table(text, Path("scores.csv"), plan)
-    weights = {section: Weights(source="made up", revision=None, files={}) for section in plan.sources}
-    evidence = EVIDENCE.model_copy(update={"weights": weights})
+    weights = {
+        section: Weights(source="made up", revision=None, files=source.sha256)
+        for section, source in plan.sources.items()
+    }
+    evidence = EVIDENCE.model_copy(update={"weights": weights, "steering": plan.calibration and steering(plan)})
     return StudyResult(judge(table, plan), figures(table, plan), evidence, {"scores.csv": text.decode()})
+
+
+def steering(plan):
+    strengths = plan.calibration.strengths
+    return Steering(
+        magnitude=200,
+        batch=1,
+        reference=Reference(median_norm=100, patches=1, l0=10, fvu=0.5, fvu_by_scale={"1": 0.5}),
+        densities={},
+        calibration=[CalibrationPoint(strength=one, effect=one, subject_drop=0) for one in strengths],
+        calibrated_strength=strengths[-1],
+        calibration_coverage={},
+        sensitivity={},
+    )
 
 
 def write(sealed, finished=None, **scores):

@@ -2,11 +2,15 @@ import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from refute.files import sha256
+from refute.plan.sealing import open_sealed
 from refute.report.plotting import linear_axis, ratio_axis
 from refute.report.text import value_and_threshold
 from refute.store import Store
@@ -58,6 +62,7 @@ CAVEATS = {
     "A control passed": {"effects": {"random_2": 3}},
     "Boxes fill the frame": {"area": 0.92},
     "Steering changes size": {"zoom": 1.3},
+    "The size term makes the effect": {"zoom": 1.2, "slope": -22},
     "R4 was waived": {"zoom": 2},
     "Dropped pairs": {"undetected": 1},
 }
@@ -87,6 +92,17 @@ def test_published_figures_stand_apart_from_measured_ones(tmp_path):
     assert "A replication.</b> Written later." in markup
 
 
+@pytest.mark.parametrize(
+    "study", ["feature_7446/main", "feature_7446/amendment_2", "feature_7446/amendment_3", "feature_9820/crops"]
+)
+def test_each_figure_that_a_shipped_plan_quotes_has_a_counterpart(tmp_path, study):
+    shutil.copytree(Path(__file__).parents[3] / "prereg", tmp_path / "prereg")
+    runs.write(open_sealed(tmp_path, study))
+    compared = section(page(tmp_path, study.split("/")[0]), "published")
+    assert "Measured here verdict" in compared
+    assert "not measured" not in compared
+
+
 def test_a_rule_of_the_users_own_is_shown_as_theirs(tmp_path):
     (tmp_path / "own.py").write_text(
         "from refute.verdict import Finding\nrule = lambda *given: Finding.of(False, 3, 7, 'too few teeth')"
@@ -102,7 +118,7 @@ def test_the_strict_rules_are_all_shown(tmp_path):
     runs.write(sealed)
     markup = page(tmp_path)
     assert re.findall(r'data-check="(.*?)"', markup) == [str(check) for check in sealed.plan.checks()]
-    assert "Second detector coverage: 1;" in section(markup, "evidence")
+    assert "Second detector finds a box in 100% of images" in section(markup, "evidence")
 
 
 def test_a_study_that_made_its_images_shows_how(tmp_path, models):
@@ -115,6 +131,20 @@ def test_a_study_that_made_its_images_shows_how(tmp_path, models):
     assert "Strength at the top of its grid" in section(markup, "caveats")
     assert f"FVU 0.53 {steering.reference.fvu:,.2f}" in section(markup, "published")
     assert all(digest in markup for one in result.evidence.weights.values() for digest in one.files.values())
+
+
+def test_a_plain_direction_has_no_densities_and_weaker_controls(tmp_path, models):
+    from tests.support import shrunken
+
+    np.save(tmp_path / "d.npy", np.ones(shrunken.WIDTH))
+    direction = {"kind": "direction", "path": ".", "file": "d.npy", "features": 1}
+    direction["sha256"] = {"d.npy": sha256((tmp_path / "d.npy").read_bytes())}
+    sealed = projects.seal(tmp_path, "demo/main", projects.whole_image_plan(models) | {"featurizer": direction})
+    runs.write(sealed, projects.run(sealed, models))
+    markup = page(tmp_path)
+    assert "Direction 0 of" in section(markup, "evidence")
+    assert not {"FVU", "Density"} & set(section(markup, "evidence").split())
+    assert "Weaker controls" in section(markup, "caveats")
 
 
 def test_a_large_claim_of_noisy_images_stays_under_5_mb(tmp_path):
