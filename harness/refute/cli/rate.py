@@ -62,9 +62,13 @@ def score(
     scripted: Annotated[
         bool, typer.Option("--scripted", help="A program or a model gave these answers: no verdict.")
     ] = False,
+    no_images: Annotated[
+        bool, typer.Option("--refute-no-images", "--no-images", help="Leave images out of the report.")
+    ] = False,
     artifacts: Artifacts = None,
 ) -> None:
     """Record raters' answers and, once all are in, score them. The exit code is the verdict."""
+    from refute import project
     from refute.errors import Awaiting
     from refute.rating import intake
     from refute.rating.summary import figure_lines
@@ -88,6 +92,10 @@ def score(
     if result.figures["scripted"]:
         details.append("That run folder holds the key: keep it from anyone who has yet to rate.")
     print(*verdict_lines(study, result.judgement), *(f"  {line}" for line in details), sep="\n")
+    from refute.report import write_claim_report
+
+    claim, _ = project.split_study(study)
+    print(f"  Report: {write_claim_report(custody.artifacts, claim, images=not no_images)}")
     raise typer.Exit(result.judgement.verdict.exit_code)
 
 

@@ -38,7 +38,7 @@ def judge(dossier: Dossier) -> Judgement:
         outcome = f"They fail {', '.join(failed)}." if failed else "They meet every rule."
         verdict, reason = (
             Verdict.NO_VERDICT,
-            f"A script gave these answers, and only people's give a verdict. {outcome}",
+            f"A script gave these answers. {outcome} Only people's answers give a verdict.",
         )
         findings = [replace(finding, sentence=f"scripted: {finding.sentence}") for finding in findings]
     notes = list(_notes(dossier))

@@ -31,7 +31,7 @@ def compress(pixels: Pixels, secret: str, turn: int) -> bytes:
 
 
 def padded(size: tuple[int, int], compressed: bytes, longest: int, secret: str) -> bytes:
-    """Decoders ignore what follows the compressed rows. It is noise, so a zip or a web server cannot shrink it."""
+    """Decoders ignore what trails the rows (PNG 3, 11.2.3). It is noise, so a zip cannot shrink it."""
     data = compressed + noise(f"{secret} padding", longest + LEAST_PADDING - len(compressed))
     header = struct.pack(">IIBBBBB", *size, BIT_DEPTH, TRUECOLOUR, 0, 0, 0)
     return SIGNATURE + _chunk(b"IHDR", header) + _chunk(b"IDAT", data) + _chunk(b"IEND", b"")
