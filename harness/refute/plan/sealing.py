@@ -14,6 +14,8 @@ from refute.plan.deviations import Deviation, read_deviations
 from refute.plan.reading import PlanText, read_plan
 from refute.plan.schema import Plan
 from refute.records import Record
+from refute.signing import SigningError
+from refute.signing.plan_anchor import PlanAnchor, plan_anchor_path, with_drawn_seeds
 
 
 class Seal(Record):
@@ -28,13 +30,15 @@ class Seal(Record):
 @dataclass(frozen=True)
 class SealedPlan:
     root: Path
+    # With its seeds and control draw taken from `anchor`, if it asks for that and has one.
     plan: BasePlan
     seal: Seal
     # Every ancestor, each after its own parents.
     ancestors: tuple["SealedPlan", ...]
     deviations: tuple[Deviation, ...]
-    # The plan's files, seal and deviations by their paths in the project: enough to open it elsewhere.
+    # The plan's files, seal, deviations and anchor by their paths in the project: enough to open it elsewhere.
     files: dict[str, bytes]
+    anchor: PlanAnchor | None = None
 
     @property
     def study(self) -> str:
@@ -50,9 +54,19 @@ class SealedPlan:
         return f"{project.split_study(self.study)[0]}/{earlier}" if earlier else None
 
     @property
+    def draws_seeds(self) -> bool:
+        return isinstance(self.plan, Plan) and self.plan.data.seeds_from_anchor
+
+    @property
     def steering(self) -> Plan:
+        """The plan as it is run and judged."""
         if not isinstance(self.plan, Plan):
             raise PlanError(f"{self.study} is a {self.plan.kind} study, which has no score table")
+        if self.draws_seeds and not self.anchor:
+            raise SealError(
+                f"{self.study} draws its seeds from its anchor, and has none. Run `refute anchor`, which writes "
+                f"{plan_anchor_path(Path(), self.study).as_posix()}, and keep that file with the seal."
+            )
         return self.plan
 
 
@@ -69,7 +83,10 @@ def seal_plan(root: Path, study: str) -> SealedPlan:
     path = project.seal_path(root, study)
     if not path.exists():
         text = read_plan(root, study)
+        if isinstance(text.plan, Plan) and text.plan.images and text.plan.data.seeds_from_anchor:
+            raise PlanError(f"{study}: data.seeds_from_anchor: existing images already have their seeds. Remove it.")
         _open_ancestors(root, study, text.plan, {})
+        _apply_anchor(root, study, text.plan, plan_digest(text))
         seal = Seal(study=study, sha256=plan_digest(text), sealed_at=now(), files=file_digests(text))
         write_atomically(path, seal.to_bytes())
     return open_sealed(root, study)
@@ -100,12 +117,29 @@ def _open(root: Path, study: str, opened: dict[str, SealedPlan | None]) -> Seale
         raise SealError(f"{path} is not the seal of this plan. Restore it from version control.")
     deviations = read_deviations(root, study, seal.sha256)
     records: dict[Path, Record] = {path: seal, **deviations}
-    files = text.files | {
-        at.relative_to(root).as_posix(): record.to_bytes() for at, record in records.items()
-    }
+    plan, anchor = _apply_anchor(root, study, text.plan, seal.sha256)
+    if anchor:
+        records[plan_anchor_path(root, study)] = anchor
+    files = text.files | {at.relative_to(root).as_posix(): record.to_bytes() for at, record in records.items()}
     ancestors = _open_ancestors(root, study, text.plan, opened)
-    sealed = opened[study] = SealedPlan(root, text.plan, seal, ancestors, tuple(deviations.values()), files)
+    sealed = opened[study] = SealedPlan(root, plan, seal, ancestors, tuple(deviations.values()), files, anchor)
     return sealed
+
+
+def _apply_anchor(root: Path, study: str, plan: BasePlan, digest: str) -> tuple[BasePlan, PlanAnchor | None]:
+    if not (path := plan_anchor_path(root, study)).exists():
+        return plan, None
+    try:
+        anchor = PlanAnchor.read(path, SigningError)
+        rekor_root = anchor.rekor_root(digest)
+    except SigningError as error:
+        raise SealError(
+            f"{path} is not a valid anchor of {study}: {error}. A change to an anchored plan belongs in an "
+            "amendment. If the plan is unchanged, delete this file, and `refute anchor` restores it from the log."
+        ) from None
+    if isinstance(plan, Plan) and plan.data.seeds_from_anchor:
+        plan = with_drawn_seeds(plan, rekor_root)
+    return plan, anchor
 
 
 def _open_ancestors(

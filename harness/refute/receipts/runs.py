@@ -7,9 +7,9 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from refute import project
+from refute import limits, project
 from refute.errors import ReceiptError
-from refute.files import canonical, checksum_listing, content_digest, now
+from refute.files import canonical, checksum_listing, content_digest, now, read_bytes, sha256
 from refute.plan.sealing import SealedPlan
 from refute.receipts import provenance
 from refute.receipts.evidence import Evidence
@@ -43,6 +43,14 @@ class StudyResult:
 
 def read_receipt(run: Path) -> Receipt:
     return Receipt.read(run / RECEIPT, ReceiptError)
+
+
+def receipt_digest(run: Path) -> str:
+    return content_digest(RECEIPT, read_bytes(run / RECEIPT, limits.RECEIPT_BYTES, ReceiptError))
+
+
+def anchor_digest(sealed: SealedPlan) -> str | None:
+    return sha256(sealed.anchor.to_bytes()) if sealed.anchor else None
 
 
 def find_runs(artifacts: Path, claim: str = "[!_]*", study: str = "*") -> list[Path]:
@@ -86,6 +94,7 @@ def write_run(artifacts: Path, sealed: SealedPlan, result: StudyResult) -> Path:
         notes=[*result.judgement.notes, *result.evidence_notes],
         claim=Claim.of(sealed.plan),
         plan_chain=[plan.seal for plan in sealed.chain],
+        plan_anchor=anchor_digest(sealed),
         deviations=[deviation for plan in sealed.chain for deviation in plan.deviations],
         parent_receipts=parents,
         findings=list(result.judgement.findings),
@@ -96,9 +105,9 @@ def write_run(artifacts: Path, sealed: SealedPlan, result: StudyResult) -> Path:
         code=provenance.code(sealed.root),
     )
     files[RECEIPT] = receipt.to_bytes()
-    receipt_digest = content_digest(RECEIPT, files[RECEIPT])
-    files[CHECKSUMS] = checksum_listing(receipt.outputs | {RECEIPT: receipt_digest})
-    run = artifacts / sealed.study / f"{receipt.created_at:%Y%m%dT%H%M%S.%f}Z-{receipt_digest[:8]}"
+    digest = content_digest(RECEIPT, files[RECEIPT])
+    files[CHECKSUMS] = checksum_listing(receipt.outputs | {RECEIPT: digest})
+    run = artifacts / sealed.study / f"{receipt.created_at:%Y%m%dT%H%M%S.%f}Z-{digest[:8]}"
     partial = run.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         for name, data in files.items():

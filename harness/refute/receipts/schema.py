@@ -2,7 +2,7 @@
 
 from typing import Literal, Self
 
-from pydantic import AwareDatetime, JsonValue
+from pydantic import AwareDatetime, Field, JsonValue
 
 from refute.plan.base import BasePlan, ProjectPath, Sha256
 from refute.plan.deviations import Deviation
@@ -80,6 +80,8 @@ class Code(Record):
 
 
 class Receipt(Record):
+    """One run of one sealed plan: the claim, the verdict, and the hash of everything that it rests on."""
+
     format: Literal[1] = 1
     study: str
     created_at: AwareDatetime
@@ -88,7 +90,9 @@ class Receipt(Record):
     notes: list[str]
     claim: Claim
     # Each plan after its parents; the last is this study's.
-    plan_chain: list[Seal]
+    plan_chain: list[Seal] = Field(min_length=1)
+    # The hash of this plan's anchor file, if it had been anchored.
+    plan_anchor: Sha256 | None = None
     deviations: list[Deviation]
     # The latest receipt of each ancestor, where it had been run.
     parent_receipts: dict[str, ParentReceipt]
@@ -105,3 +109,8 @@ class Receipt(Record):
     @property
     def judgement(self) -> Judgement:
         return Judgement(self.verdict, self.reason, tuple(self.findings), tuple(self.notes))
+
+
+def json_schema() -> Fields:
+    dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    return dialect | Receipt.model_json_schema()

@@ -1,8 +1,13 @@
-"""Check that a run folder is intact and that its verdict follows from its scores. No model is needed."""
+"""Check that a run folder is intact and that its verdict follows from its scores. No model is needed.
+
+The folder may be a stranger's: no link in it is followed, and none of its code is run unless that is asked for.
+"""
 
 import math
+import stat
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
+from enum import StrEnum
 from pathlib import Path
 
 from refute import kinds, limits
@@ -10,71 +15,112 @@ from refute.errors import ReceiptError, RefuteError, TableError
 from refute.files import checksum_listing, content_digest, read_bytes
 from refute.plan.schema import Plan
 from refute.plan.sealing import SealedPlan, open_sealed
-from refute.receipts.runs import StudyResult, parent_receipt_name, read_receipt
-from refute.receipts.schema import CHECKSUMS, RECEIPT, SCORES, SEALED, Claim, Receipt
-from refute.rules.judge import figures, judge
+from refute.receipts.runs import StudyResult, anchor_digest, parent_receipt_name, read_receipt, receipt_digest
+from refute.receipts.schema import CALIBRATION_SCORES, CHECKSUMS, RECEIPT, SCORES, SEALED, Claim, Receipt
+from refute.rules.judge import figures, flags, judge
 from refute.scores import read_table
 from refute.store import Store
 from refute.tabular import read_rows
-from refute.verdict import Verdict
+from refute.verdict import Judgement, Verdict
+
+# File managers leave these in any folder that they show.
+LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
+
+
+class Level(StrEnum):
+    INTACT = "intact"
+    SIGNED = "signed"
+    ANCHORED = "anchored"
+    DRAWN = "seeds drawn from the plan's anchor"
 
 
 @dataclass
 class Verification:
     receipt: Receipt
+    receipt_sha256: str
+    sealed: SealedPlan | None = None
+    # Recomputed, with this release's wording. None unless all of it was, and the receipt gives a verdict.
+    confirmed: Judgement | None = None
+    # Those that hold, each with its grounds.
+    levels: dict[Level, str] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
     checked: list[str] = field(default_factory=list)
+    # What a reader of the verdict must know.
+    cautions: list[str] = field(default_factory=list)
     # What could not be checked, and why.
     absent: list[str] = field(default_factory=list)
 
 
 def verify_run(run: Path, *, store: Store | None = None, run_plan_code: bool = False) -> Verification:
-    result = Verification(read_receipt(run))
-    result.problems += _file_problems(run, result.receipt)
-    if result.problems:
-        return result
-    result.checked.append(f"hashes of {len(result.receipt.outputs) + 1} files")
+    run = run.resolve()
+    result = Verification(_own_receipt(run), receipt_digest(run))
+    receipt = result.receipt
     try:
-        sealed = open_sealed(run / SEALED, result.receipt.study)
-        result.problems += _chain_problems(run, result.receipt, sealed)
-        result.checked.append(
-            f"{len(sealed.chain)} plans and {len(result.receipt.parent_receipts)} parent receipts"
-        )
+        result.problems += file_problems(run, receipt)
+        if result.problems:
+            return result
+        sealed = result.sealed = open_sealed(run / SEALED, receipt.study)
+        result.problems += chain_problems(run, receipt, sealed)
         _check_verdict(run, sealed, result, run_plan_code)
-        if result.receipt.evidence:
+        if receipt.evidence:
+            result.cautions += receipt.evidence.notes()
             _check_images(run, store, result)
     except RefuteError as error:
         result.problems.append(str(error))
+    if result.problems:
+        result.confirmed = None
+    else:
+        result.levels[Level.INTACT] = (
+            f"{len(receipt.outputs) + 1} files, {len(receipt.plan_chain)} plan(s) and "
+            f"{len(receipt.parent_receipts)} parent receipt(s) match their hashes"
+        )
     return result
 
 
-def _file_problems(run: Path, receipt: Receipt) -> Iterator[str]:
+def read_intact(run: Path) -> Receipt:
+    """The receipt of a folder whose files all match it."""
+    receipt = _own_receipt(run)
+    if problem := next(file_problems(run, receipt), None):
+        raise ReceiptError(f"{run}: {problem}")
+    return receipt
+
+
+def _own_receipt(run: Path) -> Receipt:
+    if (run / RECEIPT).is_symlink():
+        raise ReceiptError(f"{run / RECEIPT} is a link, where a plain file is due")
+    return read_receipt(run)
+
+
+def file_problems(run: Path, receipt: Receipt) -> Iterator[str]:
     def contents(name: str) -> bytes:
         return read_bytes(run / name, limits.TABLE_BYTES, ReceiptError)
 
-    expected = receipt.outputs | {RECEIPT: content_digest(RECEIPT, contents(RECEIPT))}
-    present = {path.relative_to(run).as_posix() for path in run.rglob("*") if path.is_file()}
+    expected = receipt.outputs | {RECEIPT: receipt_digest(run)}
+    modes = {path.relative_to(run).as_posix(): path.lstat().st_mode for path in run.rglob("*")}
+    present = {name for name, mode in modes.items() if not stat.S_ISDIR(mode)}
     for name in sorted(present | {*expected, CHECKSUMS}):
         if name not in present:
             yield f"{name} is missing"
+        elif not stat.S_ISREG(modes[name]):
+            yield f"{name} is a link or a device, where a plain file is due"
         elif name == CHECKSUMS:
             if contents(name).splitlines() != checksum_listing(expected).splitlines():
                 yield f"{CHECKSUMS} does not match {RECEIPT}: one of them was changed"
-        elif name not in expected:
+        elif name in expected:
+            if content_digest(name, contents(name)) != expected[name]:
+                yield f"{name} does not match its hash in {RECEIPT}"
+        elif Path(name).name not in LITTER:
             yield f"{name} is not part of this run"
-        elif content_digest(name, contents(name)) != expected[name]:
-            yield f"{name} does not match its hash in {RECEIPT}"
 
 
-def _chain_problems(run: Path, receipt: Receipt, sealed: SealedPlan) -> Iterator[str]:
+def chain_problems(run: Path, receipt: Receipt, sealed: SealedPlan) -> Iterator[str]:
     recorded = {
         "plan_chain": receipt.plan_chain == [plan.seal for plan in sealed.chain],
+        "plan_anchor": receipt.plan_anchor == anchor_digest(sealed),
         "deviations": receipt.deviations == [one for plan in sealed.chain for one in plan.deviations],
         "claim": receipt.claim == Claim.of(sealed.plan),
     }
-    yield from (
-        f"{RECEIPT}: {name} differs from the sealed plan" for name, same in recorded.items() if not same
-    )
+    yield from (f"{RECEIPT}: {name} differs from the sealed plan" for name, same in recorded.items() if not same)
     if receipt.created_at < sealed.seal.sealed_at:
         yield f"{RECEIPT} is older than its plan's seal"
     seals = {ancestor.study: ancestor.seal for ancestor in sealed.ancestors}
@@ -94,60 +140,62 @@ def _chain_problems(run: Path, receipt: Receipt, sealed: SealedPlan) -> Iterator
 def _check_verdict(run: Path, sealed: SealedPlan, result: Verification, run_plan_code: bool) -> None:
     receipt = result.receipt
     if receipt.evidence and receipt.evidence.rehearsal:
-        if receipt.verdict is not Verdict.NO_VERDICT:
-            result.problems.append(f"{RECEIPT} gives a verdict on a rehearsal")
+        if receipt.verdict is not Verdict.NO_VERDICT or receipt.findings or receipt.figures:
+            result.problems.append(f"{RECEIPT} gives a verdict, findings or figures on a rehearsal")
         result.absent.append("a verdict: this is a rehearsal on random weights")
         return
-    again = _rejudge(run, sealed, result, run_plan_code)
-    compared = {
-        "findings": _same(
-            [asdict(finding) | {"sentence": ""} for finding in receipt.findings],
-            [asdict(finding) | {"sentence": ""} for finding in again.judgement.findings],
-        ),
-        "figures": _same(receipt.figures, again.figures),
-    }
-    result.problems += [
-        f"{RECEIPT}: its {name} do not follow from the scores" for name, same in compared.items() if not same
-    ]
+    # A stranger's evidence must not run code on the verifier's machine.
+    on_trust = [*sealed.plan.rules.own] if isinstance(sealed.plan, Plan) and not run_plan_code else []
+    again = _rejudge(run, sealed, receipt, on_trust)
+    recorded, recomputed = (
+        {"findings": [asdict(finding) | {"sentence": ""} for finding in findings], "figures": reported}
+        for findings, reported in [(receipt.findings, receipt.figures), (again.judgement.findings, again.figures)]
+    )
+    for part in recorded:
+        if where := next(_differences(recorded[part], recomputed[part], part), None):
+            result.problems.append(f"{RECEIPT}: {where} does not follow from the scores")
     if receipt.verdict is Verdict.NO_VERDICT:
-        result.absent.append(f"a verdict: {receipt.reason}")
+        result.absent.append(f"a verdict, which the run withheld: {receipt.reason}")
     elif receipt.verdict is not again.judgement.verdict:
-        result.problems.append(
-            f"{RECEIPT} says {receipt.verdict}, but the scores give {again.judgement.verdict}"
+        result.problems.append(f"{RECEIPT} says {receipt.verdict}, but the scores give {again.judgement.verdict}")
+    elif on_trust:
+        result.absent.append(
+            f"a verdict: the plan's own rules ({', '.join(on_trust)}) are its author's code, which was not run. "
+            f"Read it in {SEALED}/, then pass --run-plan-code"
         )
     else:
-        result.checked.append(f"the verdict {receipt.verdict}, recomputed from the scores")
+        result.confirmed = again.judgement
+        result.cautions += flags(again.figures)
 
 
-def _rejudge(run: Path, sealed: SealedPlan, result: Verification, run_plan_code: bool) -> StudyResult:
-    plan = sealed.plan
-    if not isinstance(plan, Plan):
+def _rejudge(run: Path, sealed: SealedPlan, receipt: Receipt, on_trust: list[str]) -> StudyResult:
+    if not isinstance(sealed.plan, Plan):
         return kinds.rejudge(run, sealed)
-    if result.receipt.evidence is None:
+    plan = sealed.steering
+    if receipt.evidence is None:
         raise ReceiptError(f"{RECEIPT} does not say which weights made the scores")
-    given = {}
-    if plan.rules.own and not run_plan_code:
-        # A stranger's evidence must not run code on the verifier's machine.
-        given = {f.check: f for f in result.receipt.findings if f.rule in plan.rules.own}
-        if any(check.rule in plan.rules.own and check not in given for check in plan.checks()):
-            raise ReceiptError(f"{RECEIPT} lacks a finding for one of the plan's own rules")
-        result.absent.append(
-            f"the plan's own rules ({', '.join(plan.rules.own)}) were taken on trust. "
-            f"Read their code in {SEALED}/, then pass --run-plan-code"
-        )
+    if (receipt.evidence.steering is None) != (plan.images is not None):
+        raise ReceiptError(f"{RECEIPT} and its plan differ on whether refute made the images")
+    given = {finding.check: finding for finding in receipt.findings if finding.rule in on_trust}
+    if any(check.rule in on_trust and check not in given for check in plan.checks()):
+        raise ReceiptError(f"{RECEIPT} lacks a finding for one of the plan's own rules")
     table = read_table(run / SCORES, plan)
     return StudyResult(judge(table, plan, given=given), figures(table, plan))
 
 
-def _same(first: object, second: object) -> bool:
-    """Equal, but for the last digits, which vary between machines."""
-    if isinstance(first, dict) and isinstance(second, dict):
-        return first.keys() == second.keys() and all(_same(first[key], second[key]) for key in first)
-    if isinstance(first, list) and isinstance(second, list):
-        return len(first) == len(second) and all(map(_same, first, second))
-    if isinstance(first, float) and isinstance(second, float):
-        return math.isclose(first, second, rel_tol=1e-8, abs_tol=1e-9)
-    return first == second
+def _differences(recorded: object, recomputed: object, where: str) -> Iterator[str]:
+    """A later release may report more than was recorded, and last digits vary between machines."""
+    if isinstance(recorded, dict) and isinstance(recomputed, dict):
+        for key, value in recorded.items():
+            yield from _differences(value, recomputed.get(key, ...), f"{where}.{key}")
+    elif isinstance(recorded, list) and isinstance(recomputed, list) and len(recorded) == len(recomputed):
+        for at, (one, other) in enumerate(zip(recorded, recomputed, strict=True)):
+            yield from _differences(one, other, f"{where}.{at}")
+    elif isinstance(recorded, float) and isinstance(recomputed, float):
+        if not math.isclose(recorded, recomputed, rel_tol=1e-8, abs_tol=1e-9):
+            yield where
+    elif recorded != recomputed:
+        yield where
 
 
 def image_hashes(table: Path) -> set[str]:
@@ -156,12 +204,19 @@ def image_hashes(table: Path) -> set[str]:
     return {row.cells["image"] for row in rows}
 
 
+def run_images(run: Path, receipt: Receipt) -> set[str]:
+    tables = [name for name in (SCORES, CALIBRATION_SCORES) if receipt.evidence and name in receipt.outputs]
+    return {image for name in tables for image in image_hashes(run / name)}
+
+
 def _check_images(run: Path, store: Store | None, result: Verification) -> None:
-    listed = image_hashes(run / SCORES)
-    present = {image for image in listed if store and store.image_path(image).exists()}
+    listed = run_images(run, result.receipt)
+    paths = {image: store.image_path(image) for image in listed} if store else {}
+    present = {image for image, path in paths.items() if path.exists()}
     if store and present:
-        altered = sorted(present - store.intact_images(present))
-        result.problems += [f"{store.image_path(image)} does not match its hash" for image in altered]
+        readable = [one for one in present if paths[one].is_file() and paths[one].stat().st_size <= limits.IMAGE_BYTES]
+        altered = sorted(present - store.intact_images(readable))
+        result.problems += [f"{paths[image]} does not match its hash" for image in altered]
         result.checked.append(f"hashes of {len(present):,} images")
     if len(present) < len(listed):
         result.absent.append(f"{len(listed) - len(present):,} of {len(listed):,} images")

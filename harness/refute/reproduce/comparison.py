@@ -1,0 +1,65 @@
+"""How far a reproduction may differ from a receipt. docs/receipts.md gives the reasons."""
+
+import math
+from dataclasses import dataclass, field
+
+# Half precision and TF32 keep 11 bits. Over a deep network that grows to somewhat under 1%.
+NORM_SHARE = 0.01
+# A feature at the edge of the top k can fall on either side.
+DENSITY_PATCHES, DENSITY_SHARE = 2, 0.02
+# Scorers have no common scale, so scores are held to a share of the plan's threshold on them.
+IMAGE_SHARE, LEAST_EFFECT_SHARE = 0.5, 0.1
+# Either run's fast path may be 0.05 from the stock one.
+LEAST_SCORE_TOLERANCE = 0.1
+# Boxes that overlap this much, and whose areas are this close, are the same box.
+SAME_BOX_IOU, SAME_BOX_AREA_SHARE = 0.9, 0.1
+MEAN_AREA_SHARE = 0.02
+# A near-tie can put another box first, or none.
+OTHER_BOX_SHARE, OTHER_BOX_SHARE_OF_ARM = 0.1, 0.25
+
+
+def image_tolerance(threshold: float) -> float:
+    return max(LEAST_SCORE_TOLERANCE, IMAGE_SHARE * threshold)
+
+
+def effect_tolerance(threshold: float, pairs: int) -> float:
+    """Independent errors average out over pairs, and a bias between two machines does not."""
+    shrunken = image_tolerance(threshold) * math.sqrt(2 / pairs)
+    return max(LEAST_SCORE_TOLERANCE, LEAST_EFFECT_SHARE * threshold, shrunken)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    what: str
+    difference: float
+    tolerance: float
+    # Where the difference is largest.
+    where: str = ""
+
+    @property
+    def agrees(self) -> bool:
+        return self.difference <= self.tolerance
+
+    def __str__(self) -> str:
+        where = f" ({self.where})" if self.where and self.difference else ""
+        outcome = "agrees" if self.agrees else "DIFFERS"
+        return f"{outcome:<8} {self.what}: {self.difference:.3g}, at most {self.tolerance:.3g} allowed{where}"
+
+
+@dataclass
+class Reproduction:
+    study: str
+    pairs: list[tuple[str, int]]
+    comparisons: list[Comparison] = field(default_factory=list)
+    # What rounding could explain, but this machine cannot confirm.
+    doubts: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def add_worst(self, what: str, differences: dict[str, float], tolerance: float) -> None:
+        if differences:
+            where = max(differences, key=lambda name: abs(differences[name]))
+            self.comparisons.append(Comparison(what, abs(differences[where]), tolerance, where))
+
+    @property
+    def differs(self) -> bool:
+        return not all(comparison.agrees for comparison in self.comparisons)

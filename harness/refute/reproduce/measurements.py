@@ -1,0 +1,122 @@
+"""Measure a sample of images again, and compare with the rows of a receipt's score table."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from refute.experiment.apparatus import TEST, Apparatus, Unit
+from refute.experiment.measuring import BOX_FIELDS
+from refute.pictures import Crop, Detection, decode_png
+from refute.reproduce import comparison
+from refute.reproduce.comparison import Comparison, Reproduction
+from refute.tabular import Row
+
+Key = tuple[str, int, str]
+# The table rounds boxes to four decimals, which can move a crop's edge across a pixel.
+BOX_ROUNDING = 2e-4
+
+
+def _name(key: Key) -> str:
+    return f"{key[0]!r}, seed {key[1]}, {key[2]}"
+
+
+def _iou(one: Detection, other: Detection) -> float:
+    width = max(0, min(one.right, other.right) - max(one.left, other.left))
+    height = max(0, min(one.bottom, other.bottom) - max(one.top, other.top))
+    both = sum((box.right - box.left) * (box.bottom - box.top) for box in (one, other))
+    return width * height / (both - width * height) if width * height else 0
+
+
+@dataclass
+class Sample:
+    apparatus: Apparatus
+    units: Sequence[Unit]
+    rows: Mapping[Key, Row]
+    result: Reproduction
+
+    @property
+    def images(self) -> dict[Key, str]:
+        return {(unit.prompt, unit.seed, arm): image for unit in self.units for arm, image in unit.images.items()}
+
+    def compare(self, thresholds: Mapping[str, float]) -> None:
+        plan = self.apparatus.plan
+        for column in plan.detectors:
+            self._compare_boxes(column)
+        # Crops are cut at the receipt's boxes, so that a near-tie between two boxes costs no comparison of scores.
+        cuts = [self._crops(shift) for shift in (-BOX_ROUNDING, BOX_ROUNDING)] if plan.detector else [None]
+        for scorer in plan.scorers:
+            tries = [[row[0] for row in self.apparatus.score(scorer, self.units, TEST, crops)] for crops in cuts]
+            self._compare_scores(scorer, tries, thresholds[scorer])
+        if plan.rules.max_subject_drop is not None:
+            rows = self.apparatus.score(plan.first_scorer, self.units, TEST, subject=True)
+            self._compare_scores("subject", [[row[1] for row in rows]], plan.rules.max_subject_drop)
+
+    def _claimed_box(self, key: Key, image: str, shift: float = 0) -> Detection | None:
+        row = self.rows[key]
+        if row.number("area") is None:
+            return None
+        cells = [row.number(f"box_{name}") for name in BOX_FIELDS]
+        numbers = [cell for cell in cells if cell is not None and math.isfinite(cell)]
+        if len(numbers) < len(cells):
+            raise row.error("it has an area, but no box")
+        left, top, right, bottom = (edge + shift for edge in numbers[:4])
+        size = decode_png(self.apparatus.experiment.store.read_image(image)).size
+        return Detection(left, top, right, bottom, numbers[4], *size)
+
+    def _crops(self, shift: float) -> list[Crop | None]:
+        scale = self.apparatus.plan.measure.crop_scale
+        assert scale
+        boxes = (self._claimed_box(key, image, shift) for key, image in self.images.items())
+        return [box.crop(scale) if box else None for box in boxes]
+
+    def _compare_boxes(self, column: str) -> None:
+        others: list[Key] = []
+        errors: dict[str, list[float]] = defaultdict(list)
+        found = self.apparatus.detect(column, self.units, TEST)
+        for (key, image), ours in zip(self.images.items(), found, strict=True):
+            area = self.rows[key].number(column)
+            if ours is None or area is None:
+                others += [key] * ((ours is None) != (area is None))
+                continue
+            # The table has the boxes of the first detector only.
+            theirs = self._claimed_box(key, image) if column == "area" else None
+            error = area / ours.area - 1
+            if abs(error) > comparison.SAME_BOX_AREA_SHARE or (theirs and _iou(ours, theirs) < comparison.SAME_BOX_IOU):
+                others.append(key)
+            else:
+                errors[key[2]].append(error)
+        allowed = {
+            "images": (others, comparison.OTHER_BOX_SHARE * len(found)),
+            **{
+                f"{arm} images": (
+                    [k for k in others if k[2] == arm],
+                    comparison.OTHER_BOX_SHARE_OF_ARM * len(self.units),
+                )
+                for arm in ("baseline", "target")
+            },
+        }
+        for what, (keys, most) in allowed.items():
+            where = _name(keys[0]) if keys else ""
+            self.result.comparisons.append(
+                Comparison(f"{column}, {what} with another box", len(keys), math.ceil(most), where)
+            )
+        means = {arm: fmean(shares) for arm, shares in errors.items()}
+        self.result.add_worst(f"{column}, any arm's mean, as a share", means, comparison.MEAN_AREA_SHARE)
+
+    def _compare_scores(self, column: str, tries: list[list[float]], threshold: float) -> None:
+        errors = {
+            key: min((theirs - score for score in ours), key=abs)
+            for key, *ours in zip(self.images, *tries, strict=True)
+            if (theirs := self.rows[key].number(column)) is not None and math.isfinite(theirs)
+        }
+        named = {_name(key): error for key, error in errors.items()}
+        self.result.add_worst(f"{column}, any image", named, comparison.image_tolerance(threshold))
+        changes: dict[str, list[float]] = defaultdict(list)
+        for (prompt, seed, arm), error in errors.items():
+            if (prompt, seed, "baseline") in errors:
+                changes[arm].append(error - errors[prompt, seed, "baseline"])
+        effects = {arm: fmean(change) for arm, change in changes.items()}
+        tolerance = comparison.effect_tolerance(threshold, len(self.units))
+        self.result.add_worst(f"{column}, any arm's effect", effects, tolerance)

@@ -1,0 +1,145 @@
+"""Choose the sample, check that it is safe to run, and run it in a store of its own."""
+
+import math
+import random
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from refute import limits, usercode
+from refute.errors import ModelError, ReceiptError
+from refute.experiment.apparatus import TEST, Apparatus, Unit
+from refute.experiment.session import Experiment
+from refute.experiment.settings import Settings
+from refute.files import read_bytes
+from refute.plan.schema import Plan
+from refute.receipts.archive import Exhibit
+from refute.receipts.evidence import Evidence
+from refute.receipts.schema import SCORES, SEALED
+from refute.receipts.verify import verify_run
+from refute.reproduce.comparison import Reproduction
+from refute.reproduce.measurements import Key, Sample
+from refute.reproduce.steering import claimed_arms
+from refute.rules.base import baseline_sd
+from refute.scores import ScoreTable, design_rows, parse_table
+from refute.store import Store
+from refute.tabular import Row, fold
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The sceptic's own. By default nobody can know the sample beforehand."""
+
+    count: int = 8
+    seed: int | None = None
+    # Each is PROMPT:SEED.
+    named: Sequence[str] = ()
+
+    def pairs(self, plan: Plan) -> list[tuple[str, int]]:
+        every = plan.data.pairs()
+        if not self.named:
+            return sorted(random.Random(self.seed).sample(every, min(self.count, len(every))), key=every.index)
+        known = {(fold(prompt), str(seed)): (prompt, seed) for prompt, seed in every}
+        chosen = []
+        for text in self.named:
+            prompt, _, seed = text.rpartition(":")
+            if not (pair := known.get((fold(prompt), seed.strip()))):
+                raise ReceiptError(f"{text!r} is not a pair of this plan. One is '{every[0][0]}:{every[0][1]}'.")
+            chosen.append(pair)
+        return list(dict.fromkeys(chosen))
+
+
+def reproduce(
+    exhibit: Exhibit,
+    choice: Choice,
+    root: Path,
+    *,
+    device: str | None = None,
+    models: Path | None = None,
+    stock: bool = False,
+    run_plan_code: bool = False,
+) -> Reproduction:
+    """`root` is where a plan's local model folders are looked for."""
+    study, plan, evidence = _admit(exhibit, run_plan_code)
+    path = exhibit.run / SCORES
+    data = read_bytes(path, limits.TABLE_BYTES, ReceiptError)
+    table, result = parse_table(data, path, plan), Reproduction(study, choice.pairs(plan))
+    wanted = set(result.pairs)
+    rows = {key: row for key, row in design_rows(data, path, plan, ["image"]) if key[:2] in wanted}
+    thresholds = {scorer: _threshold(table, plan, scorer) for scorer in plan.scorers}
+    with (
+        tempfile.TemporaryDirectory(prefix="refute-reproduce-") as folder,
+        Experiment(Settings(Path(folder), device or _best_device(), models, stock), root) as experiment,
+    ):
+        units = [] if evidence.steering else _given_images(exhibit.store, experiment.store, rows, result)
+        apparatus = Apparatus(experiment, plan, study)
+        _require_same_weights(apparatus, evidence)
+        if evidence.steering:
+            arms = claimed_arms(apparatus, evidence.steering, table, thresholds[plan.first_scorer], result)
+            units = apparatus.render(result.pairs, arms, TEST)
+            apparatus.unload_generator()
+        sample = Sample(apparatus, units, rows, result)
+        sample.compare(thresholds)
+        here = {entry.maker["device"] for *_, entry in apparatus.ledger.used if entry.maker}
+    there = {maker.device for maker in evidence.makers.values()}
+    result.notes.append(
+        f"{len(units)} of {len(plan.data.pairs())} pairs, in all {len(table.arms)} arms, on {', '.join(sorted(here))}. "
+        f"The receipt's ran on {', '.join(sorted(there))}."
+    )
+    if evidence.steering:
+        same = sum(rows[key].cells["image"] == image for key, image in sample.images.items())
+        result.notes.append(f"{same} of {len(rows)} images are the same bit for bit, which is not required.")
+    return result
+
+
+def _admit(exhibit: Exhibit, run_plan_code: bool) -> tuple[str, Plan, Evidence]:
+    checked = verify_run(exhibit.run)
+    if checked.problems or not checked.sealed:
+        raise ReceiptError(f"this run is not intact: {checked.problems[0]}")
+    plan, evidence = checked.sealed.steering, checked.receipt.evidence
+    if not evidence or evidence.rehearsal:
+        raise ReceiptError("this run is a rehearsal on random weights, so it has nothing to reproduce")
+    code = sorted({usercode.source_file(source.code) for source in plan.sources.values() if source.code})
+    if code and not run_plan_code:
+        raise ReceiptError(
+            f"this plan measures with its author's own code: {', '.join(code)}. "
+            f"Read it in {SEALED}/, then pass --run-plan-code."
+        )
+    return checked.sealed.study, plan, evidence
+
+
+def _best_device() -> str:
+    import torch
+
+    return "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def _threshold(table: ScoreTable, plan: Plan, scorer: str) -> float:
+    threshold = plan.rules.least_effect(scorer, baseline_sd(table, scorer))
+    return threshold if math.isfinite(threshold) else 0
+
+
+def _require_same_weights(apparatus: Apparatus, evidence: Evidence) -> None:
+    for section, ours in apparatus.weights.items():
+        if different := sorted(ours.files.items() ^ evidence.weights[section].files.items()):
+            raise ModelError(
+                f"{section}: {different[0][0]} of {ours.source} is not the file that the receipt names. "
+                "Either your copy or the author's departs from the plan's source."
+            )
+
+
+def _given_images(theirs: Store, ours: Store, rows: dict[Key, Row], result: Reproduction) -> list[Unit]:
+    units = {pair: Unit(*pair, {}) for pair in result.pairs}
+    for (prompt, seed, arm), row in rows.items():
+        path = theirs.image_path(row.cells["image"])
+        if not path.is_file():
+            raise ReceiptError(
+                "refute did not make this study's images, so it can only measure them again, and they are absent. "
+                "Ask for an archive from `refute export --images`."
+            )
+        units[prompt, seed].images[arm] = image = ours.put_image(read_bytes(path, limits.IMAGE_BYTES, ReceiptError))
+        if image != row.cells["image"]:
+            raise ReceiptError(f"{path} does not match its hash")
+    result.notes.append("refute did not make these images: they were measured again, and their origin is unchecked.")
+    return list(units.values())
