@@ -38,9 +38,8 @@ def clock(name, stage):
         queued = time.perf_counter() - began
         torch.cuda.synchronize()
         seconds.append(time.perf_counter() - began)
-    print(
-        f"{name}: {1000 * min(seconds) / ARMS:.2f} ms an image ({1000 * queued / ARMS:.2f} to queue); first call {seconds[0]:.1f} s"
-    )
+    each, queueing = 1000 * min(seconds) / ARMS, 1000 * queued / ARMS
+    print(f"{name}: {each:.2f} ms an image ({queueing:.2f} to queue); first call {seconds[0]:.1f} s")
     if options.profile:
         with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
             stage()

@@ -51,9 +51,7 @@ def baseline() -> tuple[float, float]:
     result = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
     each = sum(result["seconds_an_image"].values())
     whole = result["start_up"] + pinned.IMAGES * each
-    print(
-        f"baseline, from {result['images']:,} images: {whole:.1f} s in all, of which start-up {result['start_up']:.1f} s"
-    )
+    print(f"baseline, from {result['images']:,} images: {whole:.1f} s in all, start-up {result['start_up']:.1f} s")
     for name, seconds in result["seconds_an_image"].items():
         print(f"  {name}: {1000 * seconds:.1f} ms an image, in batches of {result['batch'][name]}")
     return whole, each

@@ -23,7 +23,10 @@ def sha256(data: bytes) -> str:
 
 
 def canonical(name: str | PurePath, data: bytes) -> bytes:
-    return data.replace(b"\r\n", b"\n") if PurePath(name).suffix.lower() in TEXT_SUFFIXES else data
+    if PurePath(name).suffix.lower() not in TEXT_SUFFIXES or b"\r" not in data:
+        return data
+    *lines, last = data.split(b"\n")
+    return b"\n".join([*(line.rstrip(b"\r") for line in lines), last])
 
 
 def content_digest(name: str | PurePath, data: bytes) -> str:

@@ -157,7 +157,7 @@ class Apparatus:
                 worker.keep_only(resident)
             began, setup = time.perf_counter(), worker.setup_seconds
             label = f"{self.title}: {phase} {stage}"
-            done = run_jobs(missing, worker, experiment.pixel_cache(), label, remote_workers=experiment.remote_workers)
+            done = run_jobs(missing, worker, experiment.pixel_cache(), label)
             if phase == TEST and done:
                 self.ledger.steady_seconds[stage] = time.perf_counter() - began - (worker.setup_seconds - setup)
                 self.ledger.images_made += sum(job.size for job in done if isinstance(job, Render))

@@ -15,8 +15,10 @@ from refute.experiment.engines import choose_path
 from refute.experiment.jobs import Detect, Inputs, Job, Model, Observe, Output, Pending, Render, Rig, Score
 from refute.experiment.meters import BoxMeter, ScoreMeter
 from refute.experiment.painter import Painter
+from refute.experiment.pixels import Pictures, PixelCache
 from refute.experiment.reference import observe
 from refute.experiment.settings import Settings
+from refute.experiment.startup import find_device
 from refute.files import sha256
 from refute.models.detectors import DETECTORS
 from refute.models.featurizers import load_featurizer
@@ -29,26 +31,13 @@ from refute.models.sites import site_shape
 from refute.plan.models import DetectorSpec, FeaturizerSpec, GeneratorSpec, ScorerSpec
 
 
-def find_device(settings: Settings) -> torch.device:
-    advice = "Run it on a machine that has one, or pass --refute-device cpu, which is very slow for a large model."
-    if settings.device == "mps" and not torch.backends.mps.is_available():
-        raise ExperimentError(f"no GPU: torch finds no MPS device. {advice}")
-    if settings.device_type != "cuda":
-        return torch.device(settings.device)
-    if not torch.cuda.is_available():
-        raise ExperimentError(f"no GPU: this study needs a CUDA device, and torch finds none. {advice}")
-    count, index = torch.cuda.device_count(), settings.device.partition(":")[2]
-    if index and int(index) >= count:
-        raise ExperimentError(f"--refute-device {settings.device}: choose from cuda:0 to cuda:{count - 1}")
-    return torch.device("cuda", int(index) if index else settings.worker % count)
-
-
 class Bench:
     def __init__(self, settings: Settings, library: Library) -> None:
         quieten_libraries()
         self.settings, self.library, self.device = settings, library, find_device(settings)
         # Loading and auditing, which steady-state figures leave out.
         self.setup_seconds = 0.0
+        self.jobs_at_once = 1
         self._engines: dict[tuple[str, int | None], Any] = {}
 
     @property
@@ -61,6 +50,15 @@ class Bench:
     @property
     def peak_bytes(self) -> int:
         return torch.cuda.max_memory_reserved(self.device) if self.device.type == "cuda" else 0
+
+    def load(self, job: Job, cache: PixelCache) -> Inputs | None:
+        inputs = job.load(cache, decode=True)
+        if not inputs or self.device.type != "cuda" or isinstance(stack := inputs.pictures.data, list):
+            return inputs
+        with torch.cuda.device(self.device):
+            pinned = torch.empty(stack.shape, dtype=torch.uint8, pin_memory=True)
+        pinned.numpy()[:] = stack
+        return inputs._replace(pictures=Pictures(stack, pinned))
 
     def start(self, job: Job, inputs: Inputs | None) -> Pending:
         try:
@@ -83,9 +81,12 @@ class Bench:
         kept = {key: engine for key, engine in self._engines.items() if key[0] in wanted}
         if len(kept) < len(self._engines):
             self._engines = kept
-            if self.device.type != "cpu":
-                gc.collect()
-                torch.accelerator.empty_cache()
+            self._free_memory()
+
+    def _free_memory(self) -> None:
+        if self.device.type != "cpu":
+            gc.collect()
+            torch.accelerator.empty_cache()
 
     def _prepare(self, job: Job, inputs: Inputs | None) -> Callable[[], Pending]:
         if isinstance(job, Observe):
@@ -138,5 +139,7 @@ class Bench:
             folder, weights = self.library.fetch(model.spec)
             if weights.files != model.weights.files:
                 raise ModelError(f"{model.spec.label}: the files in {folder} are not the ones that this run began with")
+            self._free_memory()
             self._engines[key] = build(Loading(folder, self.device, self.settings.rehearse, model.code))
+            self._free_memory()
         return self._engines[key]

@@ -62,17 +62,22 @@ def sensitivity(apparatus: Apparatus) -> dict[str, Response]:
     plan, calibration = apparatus.plan, apparatus.plan.calibration
     if not (calibration and calibration.sensitivity):
         return {}
-    pairs = [(text, seed) for prompt, seed in calibration.pairs() for text in calibration.sensitivity.prompts(prompt)]
+    # The plain prompt gives the SD of baselines, for a threshold that is stated in SDs.
+    pairs = [
+        (text, seed)
+        for prompt, seed in calibration.pairs()
+        for text in (*calibration.sensitivity.prompts(prompt), prompt)
+    ]
     columns = study_columns(apparatus, apparatus.render(pairs, [BASELINE], "sensitivity"), "sensitivity")
-    detected = np.array([area is not None for area in columns.get("area", [1] * len(pairs))]).reshape(-1, 2).all(1)
+    detected = np.array([area is not None for area in columns.get("area", [1] * len(pairs))]).reshape(-1, 3).all(1)
     responses = {}
     for scorer in plan.scorers:
-        present, absent = np.reshape(columns[scorer], (-1, 2))[detected].T
+        present, absent, plain = np.reshape(columns[scorer], (-1, 3))[detected].T
         value = threshold = None
         if len(absent) > 1:
             value, threshold = (
                 float((present - absent).mean()),
-                plan.rules.least_effect(scorer, float(absent.std(ddof=1))),
+                plan.rules.least_effect(scorer, float(plain.std(ddof=1))),
             )
         responses[scorer] = Response(value=value, threshold=threshold, pairs=len(absent))
         if apparatus.experiment.settings.rehearse:

@@ -37,7 +37,7 @@ class _Meter:
         self.device, self.batch = device, job.batch or 1
 
     def _upload(self, pictures: Pictures) -> list[Tensor]:
-        stack = upload(pictures.stack(), self.device)
+        stack = upload(pictures.stack() if pictures.pinned is None else pictures.pinned, self.device)
         filler = stack[-1:].expand(-len(stack) % self.batch, -1, -1, -1)
         return list((torch.cat([stack, filler]) if len(filler) else stack).split(self.batch))
 

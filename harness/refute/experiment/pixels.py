@@ -7,6 +7,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -24,6 +25,8 @@ class Pictures:
     """PNG files, or their pixels as (image, height, width, 3)."""
 
     data: list[bytes] | Pixels
+    # The same pixels as a tensor that a GPU can fetch without the help of the thread that keeps it busy.
+    pinned: Any = None
 
     def __iter__(self) -> Iterator[Image.Image]:
         return (decode_png(one) if isinstance(one, bytes) else Image.fromarray(one) for one in self.data)

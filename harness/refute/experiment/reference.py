@@ -1,4 +1,4 @@
-"""The median patch norm, the densities and the SAE's fidelity, from unsteered images taken one at a time."""
+"""The median patch norm, the densities and the SAE's fidelity, from unsteered images encoded one at a time."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,11 +8,13 @@ from torch import Tensor
 
 from refute.errors import ExperimentError, PlanError
 from refute.models.featurizers.base import Featurizer
-from refute.models.generator import Generator
+from refute.models.generator import Generator, Pair
 from refute.receipts.evidence import Reference
 
 SWEEP_SCALES = (0.01, 0.1, 0.5, 1.0, 2.0, 10.0)
 SWEEP_IMAGES = 4
+# Of the UNet, at 512 pixels. It is no setting, so that nothing but the plan decides the controls.
+BATCH = 12
 
 
 class _Fidelity:
@@ -41,7 +43,7 @@ def observe(
     generator: Generator,
     featurizer: Featurizer,
     site: str,
-    pairs: Sequence[tuple[str, int]],
+    pairs: Sequence[Pair],
     *,
     difference: bool,
 ) -> dict[str, Any]:
@@ -50,12 +52,12 @@ def observe(
     active: Tensor | None = None
     fidelity, sweep = _Fidelity(), {scale: _Fidelity() for scale in SWEEP_SCALES}
 
-    def see(block_input: Tensor, output: Tensor) -> None:
+    def see(pair: Pair, block_input: Tensor, output: Tensor) -> None:
         nonlocal active
         if difference and block_input.shape != output.shape:
             raise PlanError(f"featurizer.reads: the input and the output of {site} differ in shape")
         if not output.isfinite().all():
-            raise ExperimentError(f"{prompt!r}, seed {seed}, arm baseline: the output of {site} is not finite")
+            raise ExperimentError(f"{pair[0]!r}, seed {pair[1]}, arm baseline: the output of {site} is not finite")
         norms.append(output.norm(dim=0).flatten().cpu())
         patches = (output - block_input if difference else output).flatten(1).T
         if (features := featurizer.encode(patches)) is None:
@@ -66,8 +68,9 @@ def observe(
             scaled = featurizer.encode(patches * scale)
             sweep[scale].add(patches * scale, None if scaled is None else featurizer.decode(scaled))
 
-    for prompt, seed in pairs:
-        generator.observe(prompt, seed, site, see)
+    at_once = min(BATCH, max(1, BATCH * 512**2 // generator.spec.size**2))
+    for start in range(0, len(pairs), at_once):
+        generator.observe(pairs[start : start + at_once], site, see)
     ordered = torch.cat(norms).sort().values
     reference = Reference(
         median_norm=float(ordered[(len(ordered) - 1) // 2] + ordered[len(ordered) // 2]) / 2,

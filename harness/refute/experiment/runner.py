@@ -25,18 +25,19 @@ class Worker(Protocol):
     """What does the jobs: a `Bench` in this process, or a cluster of them."""
 
     setup_seconds: float
+    jobs_at_once: int
 
     @property
     def peak_bytes(self) -> int: ...
+
+    def load(self, job: Job, cache: PixelCache) -> Inputs | None: ...
 
     def start(self, job: Job, inputs: Inputs | None) -> Pending: ...
 
     def keep_only(self, models: Collection[Model]) -> None: ...
 
 
-def run_jobs(
-    jobs: Sequence[Job], worker: Worker, cache: PixelCache, label: str, *, remote_workers: int = 0
-) -> list[Job]:
+def run_jobs(jobs: Sequence[Job], worker: Worker, cache: PixelCache, label: str) -> list[Job]:
     """Returns once all are in the store, with those that this process did."""
     done: list[Job] = []
     store = cache.store
@@ -51,7 +52,7 @@ def run_jobs(
         while jobs:
             taken: list[Job] = []
             with ExitStack() as locks:
-                done += _run(_claim(jobs, store, taken, locks, progress), worker, cache, progress, remote_workers)
+                done += _run(_claim(jobs, store, taken, locks, progress), worker, cache, progress)
             # Whoever holds these finishes them or dies, and either way lets go.
             for job in taken:
                 with _lock(store, job):
@@ -87,7 +88,6 @@ def _run(
     worker: Worker,
     cache: PixelCache,
     progress: "tqdm[Never]",
-    remote_workers: int,
 ) -> list[Job]:
     def save(job: Job, pending: Pending, lock: BaseFileLock) -> Job:
         output = pending()
@@ -98,7 +98,7 @@ def _run(
         progress.update(job.size)
         return job
 
-    in_flight = max(IN_FLIGHT, 2 * remote_workers)
+    in_flight = max(IN_FLIGHT, 2 * worker.jobs_at_once)
     loading: deque[tuple[Job, BaseFileLock, Future[Inputs | None]]] = deque()
     saving: deque[Future[Job]] = deque()
     done: list[Job] = []
@@ -106,7 +106,7 @@ def _run(
     with ThreadPoolExecutor(in_flight + READ_AHEAD, "refute-io") as pool:
         while True:
             for job, lock in islice(claims, READ_AHEAD + 1 - len(loading)):
-                loading.append((job, lock, pool.submit(job.load, cache, decode=not remote_workers)))
+                loading.append((job, lock, pool.submit(worker.load, job, cache)))
             if not loading:
                 return done + [future.result() for future in saving]
             job, lock, inputs = loading.popleft()

@@ -12,6 +12,7 @@ from refute.experiment.jobs import Model
 from refute.experiment.pixels import PixelCache
 from refute.experiment.runner import Worker
 from refute.experiment.settings import Settings
+from refute.experiment.startup import start_libraries
 from refute.models.library import Library
 from refute.plan.schema import Plan
 from refute.receipts.evidence import Weights
@@ -23,7 +24,6 @@ class Experiment:
         self.settings = settings
         self.store = Store(settings.rehearsal) if settings.rehearsal else Store.of(settings.artifacts)
         self.library = Library(self.store, root, settings.models, rehearse=settings.rehearse)
-        self.remote_workers = 0
         self._worker: Worker | None = None
         self._pixel_cache: PixelCache | None = None
         self._held = ExitStack()
@@ -37,6 +37,7 @@ class Experiment:
     def worker(self) -> Worker:
         """The first call takes the device, waiting if another process has its models there."""
         if self._worker is None:
+            start_libraries(self.settings)
             from refute.experiment.bench import Bench
 
             bench = Bench(self.settings, self.library)
@@ -58,9 +59,9 @@ class Experiment:
 
     def check(self, plan: Plan) -> dict[str, Weights]:
         """Check the device, then the plan against its models, and get their files."""
+        self.worker()
         from refute.experiment.preflight import preflight
 
-        self.worker()
         with self.store.lock("downloads"):
             return preflight(plan, self.library)
 

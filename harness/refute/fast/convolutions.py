@@ -32,7 +32,7 @@ class Convolution:
 
     def in_float32(self, x: Tensor) -> Tensor:
         """For a last layer, whose few channels are not worth a kernel."""
-        return self.unbiased(x) + self.bias[:, None, None]
+        return torch.add(self.unbiased(x), self.bias[:, None, None])
 
 
 class Upsampler(Convolution):

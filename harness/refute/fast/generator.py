@@ -1,10 +1,13 @@
 """One denoising step without guidance, from noise to bytes, without waiting for the device."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from refute.fast import require
+from refute.fast.graphs import Graphed
 from refute.fast.layers import upload
 from refute.fast.unet import UNet
 from refute.fast.vae import Decoder
@@ -34,6 +37,7 @@ class FastGenerator:
         self._aside = torch.cuda.Stream() if generator.device.type == "cuda" else None
         if self._aside:
             self._aside.wait_stream(torch.cuda.current_stream())
+        self._passes: tuple[str, Graphed] | None = None
         self._conditioned: tuple[str, Tensor, Tensor] | None = None
 
     def check_site(self, site: str) -> None:
@@ -50,7 +54,9 @@ class FastGenerator:
         if not self._conditioned or self._conditioned[0] != prompt:
             self._conditioned = (prompt, *self._condition_aside(prompt, sample))
         _, time, text = self._conditioned
-        prediction = self.unet(sample / self.input_divisor, time, text, steering)
+        if not self._passes or self._passes[0] != steering.site:
+            self._passes = (steering.site, Graphed(partial(self.unet, steering.site)))
+        prediction = self._passes[1](sample / self.input_divisor, time, text, steering.addition(self.dtype))
         return self.sample_factor * sample.float() + self.prediction_factor * prediction
 
     def _condition_aside(self, prompt: str, sample: Tensor) -> tuple[Tensor, Tensor]:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from refute.fast import Unsupported, ops, require
+from refute.fast.graphs import Graphed
 from refute.fast.layers import Block, Dense, FeedForward, Stack, embed_patches, run_blocks, with_modules, working_dtype
 from refute.fast.preprocess import Preprocessor
 from refute.models.detectors import Candidates, Owl
@@ -19,7 +20,9 @@ from refute.pictures import Crop
 
 
 def _autocast(device: torch.device) -> torch.autocast:
-    return torch.autocast("cuda", working_dtype(torch.device("cuda")), enabled=device.type == "cuda")
+    return torch.autocast(
+        "cuda", working_dtype(torch.device("cuda")), enabled=device.type == "cuda", cache_enabled=False
+    )
 
 
 def _open_clip_stack(transformer: Any, dtype: torch.dtype) -> Stack:
@@ -58,6 +61,12 @@ def _transformers_stack(encoder: Any, config: Any, dtype: torch.dtype) -> Stack:
     return Stack(lambda inputs_embeds, **_: SimpleNamespace(last_hidden_state=run_blocks(blocks, inputs_embeds)))
 
 
+def _embed(tower: Any, pixels: Tensor) -> Tensor:
+    with _autocast(pixels.device):
+        output = tower(pixels)
+    return normalize((output if isinstance(output, Tensor) else output.pooler_output).float())
+
+
 class FastScorer:
     def __init__(self, scorer: Scorer) -> None:
         if not isinstance(scorer, OpenClip | Siglip):
@@ -73,20 +82,17 @@ class FastScorer:
             self.preprocess = Preprocessor(
                 height, resample, settings["mean"], settings["std"], settings["resize_mode"] == "shortest"
             )
-            self.tower = with_modules(visual, {"transformer": _open_clip_stack(visual.transformer, self.dtype)})
+            tower = with_modules(visual, {"transformer": _open_clip_stack(visual.transformer, self.dtype)})
         else:
             vision = scorer.model.vision_model
             self.preprocess = Preprocessor.like(scorer.processor)
             stack = _transformers_stack(vision.encoder, scorer.model.config.vision_config, self.dtype)
-            self.tower = with_modules(vision, {"encoder": stack})
+            tower = with_modules(vision, {"encoder": stack})
+        self.embed = Graphed(partial(_embed, tower))
 
     def similarity(self, images: Tensor, crops: Sequence[Crop] | None, texts: Sequence[str]) -> Tensor:
         """(image, text) cosines."""
-        pixels = self.preprocess(images, crops)
-        with _autocast(images.device):
-            output = self.tower(pixels)
-        features = output if isinstance(output, Tensor) else output.pooler_output
-        return normalize(features.float()) @ self.scorer.embed_texts(texts).T
+        return self.embed(self.preprocess(images, crops)) @ self.scorer.embed_texts(texts).T
 
 
 class FastOwl:

@@ -9,7 +9,7 @@ from torch import Tensor
 from refute.fast import ops, require
 from refute.fast.convolutions import Convolution, Resnet, Upsampler, as_tokens, like_grid
 from refute.fast.layers import Dense
-from refute.models.sites import Steering, check_firings
+from refute.models.sites import check_firings
 
 PLAIN_BLOCKS = {
     "DownBlock2D",
@@ -105,7 +105,7 @@ class UNet:
         for index, sampler in enumerate(getattr(block, "upsamplers", None) or []):
             self.steps.append(_Step(f"{name}.upsamplers.{index}", Upsampler(sampler, self.dtype)))
 
-    def __call__(self, sample: Tensor, time: Tensor, text: Tensor, steering: Steering) -> Tensor:
+    def __call__(self, site: str, sample: Tensor, time: Tensor, text: Tensor, addition: Tensor) -> Tensor:
         """The prediction for each arm, in float32."""
         x, firings = ops.channels_last(sample), 0
         skips: list[Tensor] = []
@@ -116,9 +116,9 @@ class UNet:
                 x = step.layer(x)
             else:
                 x = step.layer(x, time if isinstance(step.layer, Resnet) else text)
-            if step.name == steering.site:
-                x, firings = ops.channels_last(steering.addition(self.dtype) + x), firings + 1
+            if step.name == site:
+                x, firings = ops.channels_last(addition + x), firings + 1
             if step.leaves_skip:
                 skips.append(x.permute(0, 2, 3, 1))
-        check_firings(steering.site, firings, 1)
+        check_firings(site, firings, 1)
         return self.out.in_float32(ops.group_norm(x, self.stock.conv_norm_out))

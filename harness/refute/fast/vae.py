@@ -13,7 +13,7 @@ from refute.fast.layers import Dense
 # SDXL's VAE overflows float16, whose largest value is 65,504. Held at this scale, it can reach 16 million.
 HALF_SCALE = 2.0**-8
 # Of one pass, so that it fits beside the models in 16 GB.
-PIXELS_AT_ONCE = 6 * 512**2
+PIXELS_AT_ONCE = 4 * 512**2
 
 
 class _Attention:

@@ -1,7 +1,7 @@
 """Stable Diffusion XL and 1.x through the stock diffusers pipeline, with a forward hook."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -18,6 +18,7 @@ from refute.models.sites import Steering, as_grid, hooked, site_shape
 from refute.models.texts import TextLimit
 from refute.plan.models import GeneratorSpec
 
+Pair = tuple[str, int]
 SDXL = "StableDiffusionXLPipeline"
 # Each with the suffixes of its text encoders and tokenizers.
 PIPELINES = {SDXL: ("", "_2"), "StableDiffusionPipeline": ("",)}
@@ -131,28 +132,29 @@ class Generator:
 
         decoder = self.pipeline.vae.decoder
         with hooked(self.pipeline.unet, steering.site, add), decoder.register_forward_hook(note_finite):
-            images = self._run(prompt, seed, count)
+            images = self._run([prompt], [seed] * count)
         return Rendered(to_pixels(images), torch.cat(finite))
 
-    def observe(self, prompt: str, seed: int, site: str, see: Callable[[Tensor, Tensor], None]) -> None:
-        """Call `see(input, output)` at each step of one unsteered image, with (channel, height, width) each."""
+    def observe(self, pairs: Sequence[Pair], site: str, see: Callable[[Pair, Tensor, Tensor], None]) -> None:
+        """Call `see(pair, input, output)` for each unsteered image and step, with (channel, height, width) each."""
 
         def visit(block_input: Tensor, output: Tensor, step: int) -> Tensor:
-            # With guidance, the last of the batch is the one that follows the prompt.
-            see(as_grid(block_input)[-1].float(), as_grid(output)[-1].float())
+            # With guidance, the second half of the batch is the one that follows the prompts.
+            for at, pair in enumerate(pairs, start=-len(pairs)):
+                see(pair, as_grid(block_input)[at].float(), as_grid(output)[at].float())
             if step + 1 == len(self.pipeline.scheduler.timesteps):
                 raise _SeenEnough
             return output
 
         with suppress(_SeenEnough), hooked(self.pipeline.unet, site, visit):
-            self._run(prompt, seed, 1)
+            self._run([prompt for prompt, _ in pairs], [seed for _, seed in pairs])
 
-    def _run(self, prompt: str, seed: int, count: int) -> Tensor:
+    def _run(self, prompts: list[str], seeds: list[int]) -> Tensor:
         # One generator for each image: a shared one would give each position in the batch other noise.
-        noises, generators = zip(*(self.noise(seed) for _ in range(count)), strict=True)
+        noises, generators = zip(*map(self.noise, seeds), strict=True)
         images: Tensor = self.pipeline(
-            prompt,
-            num_images_per_prompt=count,
+            prompts,
+            num_images_per_prompt=len(seeds) // len(prompts),
             latents=torch.cat(noises).to(self.device),
             generator=list(generators),
             height=self.spec.size,

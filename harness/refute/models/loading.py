@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -88,11 +89,16 @@ def pretrained(
 
 
 def tokenizer_in(folder: Path, *, rehearse: bool) -> Any:
-    from transformers import AutoTokenizer
-
     # Given no vocabulary, transformers makes an empty tokenizer, to which all texts are alike.
     if not rehearse and not any((folder / name).exists() for name in VOCABULARIES):
         raise ModelError(f"{folder} lacks the tokenizer's vocabulary: one of {', '.join(VOCABULARIES)}")
+    return _tokenizer(folder, max((file.stat().st_ctime_ns for file in folder.glob("*")), default=0))
+
+
+@lru_cache(maxsize=8)
+def _tokenizer(folder: Path, last_changed: int) -> Any:
+    from transformers import AutoTokenizer
+
     with reading(folder):
         return AutoTokenizer.from_pretrained(folder, local_files_only=True)
 
