@@ -76,6 +76,8 @@ def design_rows(
         if len(arms) > len(FIXED_ARMS) + plan.controls.count:
             raise row.error(f"{key[2]} is one more random feature than the plan's {plan.controls.count}")
         yield key, row
+    if not lines:
+        raise TableError(f"{path}: there are no rows under the header")
     _check_controls(arms, path, plan)
     for key in product(plan.data.prompts, plan.data.seeds, ordered_arms(arms)):
         if key not in lines:

@@ -2,6 +2,8 @@
 
 import csv
 import io
+import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -17,8 +19,8 @@ EMPTY_SPELLINGS = {"", "na", "n/a", "null", "none"}
 
 
 def fold(text: str) -> str:
-    """Text with case and spacing ignored."""
-    return " ".join(text.split()).casefold()
+    """Text with case, spacing and the encoding of accents ignored."""
+    return unicodedata.normalize("NFC", " ".join(text.split()).casefold())
 
 
 def as_spreadsheet_text(text: str) -> str:
@@ -77,7 +79,7 @@ def _find_header(text: io.StringIO, path: Path, required: Sequence[str]) -> tupl
             header = [fold(cell).replace(" ", "_") for cell in cells]
             missing = [column for column in required if column not in header]
             if not missing:
-                if repeated := [column for column in header if column and header.count(column) > 1]:
+                if repeated := [column for column, count in Counter(header).items() if column and count > 1]:
                     raise TableError(f"{path}, line {number}: the column {repeated[0]} appears twice")
                 return number, delimiter, header
             fewest_missing = min(fewest_missing, missing, key=len)

@@ -66,11 +66,11 @@ def screen(
             finalists=top,
             say=lambda line: print(line, file=sys.stderr),
         )
-        ranking.contact_sheet(experiment.store, top).save(sheet := io.BytesIO(), "JPEG", quality=90)
+        ranking.contact_sheet(experiment.store, top).save(sheet := io.BytesIO(), "PNG")
     claim, study_name = project.split_study(study)
     table = artifacts / claim / f"screen_{study_name}.csv"
     write_atomically(table, ranking.table())
-    write_atomically(table.with_suffix(".jpg"), sheet.getvalue())
+    write_atomically(table.with_suffix(".png"), sheet.getvalue())
 
     print(f"{study}: EXPLORATORY ranking of {len(ranking.trials):,} features, on calibration prompts")
     print(f"  towards {plan.measure.positive!r}\n  from    {plan.measure.negative!r}\n")
@@ -81,7 +81,7 @@ def screen(
         flags += "  never fires on reference.prompts" * (ranking.densities.get(trial.feature) == 0)
         print(f"{trial.feature:9}{trial.strength:10.3g}{trial.effect:8.2f}{up:>10}{trial.subject_drop:14.2f}{flags}")
     here = Path.cwd()
-    print(f"\n{CAUTION}\nLook at {relative(table.with_suffix('.jpg'), here)} before you choose.")
+    print(f"\n{CAUTION}\nLook at {relative(table.with_suffix('.png'), here)} before you choose.")
     print(f"Every feature is in {relative(table, here)}. {relative(settings.artifacts, here)}/ may be deleted.")
 
 

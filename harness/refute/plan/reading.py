@@ -21,6 +21,7 @@ from refute.plan.schema import Plan
 Document = dict[str, Any]
 MAX_INHERITED_FILES = 32
 MOST_PROBLEMS = 20
+SHOWN_CHARACTERS = 100
 # These describe one plan's own history, so inheriting them would misstate it.
 NEVER_INHERITED = ("amendment", "published")
 
@@ -97,19 +98,32 @@ def _read_layers(
         raise PlanError(f"{heirs[-1]}: inherits: {path.name} inherits from itself")
     if not path.is_relative_to(root):
         raise PlanError(f"{heirs[-1]}: inherits: {path} is outside the project. Copy it into prereg/.")
-    data = files[path.relative_to(root).as_posix()] = read_bytes(path, limits.PLAN_BYTES, PlanError)
-    try:
-        document = tomllib.loads(decode(data, path, PlanError))
-    except (tomllib.TOMLDecodeError, RecursionError) as cause:
-        raise PlanError(f"{path}: not valid TOML: {cause}") from None
+    if heirs and not path.is_file():
+        raise PlanError(f"{heirs[-1]}: inherits: there is no file {path}. Give its path from this file's folder.")
+    # Laid down a second time, a base that two files share would undo what the first of them changed.
+    if (name := path.relative_to(root).as_posix()) in files:
+        return []
+    if len(files) > MAX_INHERITED_FILES:
+        raise PlanError(f"{heirs[0]}: inherits: over the limit of {MAX_INHERITED_FILES} files")
+    files[name] = read_bytes(path, limits.PLAN_BYTES, PlanError)
+    document = _parse(decode(files[name], path, PlanError), path)
     layers: list[tuple[Path, Document]] = []
-    for name in _names(document, "inherits", path, '["_shared.toml"]'):
-        layers += _read_layers(root, Path(os.path.normpath(path.parent / name)), files, (*heirs, path))
-        if len(layers) + len(heirs) > MAX_INHERITED_FILES:
-            raise PlanError(f"{path}: inherits: over the limit of {MAX_INHERITED_FILES} files")
+    for inherited in _names(document, "inherits", path, '["_shared.toml"]'):
+        parent = Path(os.path.normpath(path.parent / inherited.replace("\\", "/")))
+        layers += _read_layers(root, parent, files, (*heirs, path))
     if heirs:
         document = {key: value for key, value in document.items() if key not in NEVER_INHERITED}
     return [*layers, (path, document)]
+
+
+def _parse(text: str, path: Path) -> Document:
+    try:
+        return tomllib.loads(text)
+    except (tomllib.TOMLDecodeError, RecursionError) as cause:
+        # The cause is often invisible, such as a no-break space or a curly quote.
+        at = re.search(r"at line (\d+)", str(cause))
+        line = ": " + ascii(text.split("\n")[int(at[1]) - 1][:SHOWN_CHARACTERS]) if at else ""
+        raise PlanError(f"{path}: not valid TOML: {cause}{line}") from None
 
 
 def merge(base: Document, override: Document) -> Document:
@@ -152,6 +166,8 @@ def _describe(
         problem = "is not a key here." + (_suggestion(parts[-1], keys) or " Remove it.")
     elif parts == ["format"]:
         problem = f"this version of refute reads format 1, not {error['input']!r}. Upgrade refute."
+    elif error["type"] == "literal_error" or error["type"].endswith("_type"):
+        problem += f", not {repr(error['input'])[:SHOWN_CHARACTERS]}"
     return f"{file}: {'.'.join(parts)}: {problem}" if parts else f"{file}: {problem}"
 
 

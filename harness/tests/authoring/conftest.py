@@ -1,0 +1,32 @@
+import shlex
+import sys
+
+import pytest
+
+from refute.cli import main
+
+
+@pytest.fixture
+def refute(tmp_path, monkeypatch, capsys):
+    """Run a command in an empty folder, and require its exit code. Returns all that it printed."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(command, *verbatim, code=0):
+        monkeypatch.setattr(sys, "argv", ["refute", *shlex.split(command), *map(str, verbatim)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        output = "".join(capsys.readouterr())
+        assert stop.value.code == code, output
+        assert "Traceback" not in output
+        return output
+
+    return run
+
+
+@pytest.fixture
+def new(refute):
+    """Start the claim `hat` about the lab. A later option overrides an earlier one."""
+    texts = "--positive 'a photo of an animal wearing a hat' --negative 'a photo of an animal without a hat'"
+    return lambda options="", *verbatim, name="hat", code=0: refute(
+        f"new --preset lab {texts} {options}", *verbatim, "--", name, code=code
+    )

@@ -1,0 +1,62 @@
+import csv
+from pathlib import Path
+
+import pytest
+
+from refute.experiment.apparatus import Apparatus
+from refute.plan.reading import read_plan
+from tests.support import painted
+
+HAT = 1563
+
+
+def ranking():
+    with Path("artifacts/hat/screen_main.csv").open() as file:
+        return list(csv.DictReader(file))
+
+
+def test_the_hat_feature_wins_on_calibration_prompts_alone(new, refute, monkeypatch):
+    new()
+    claim = Path("prereg/hat/_claim.toml")
+    claim.write_text(claim.read_text().replace("seeds = [0, 1]", "seeds = [0]").replace("0.25, 0.5, 1.0", "0.5, 1.0"))
+    prompts, render = set(), Apparatus.render
+
+    def watched(apparatus, pairs, *rest):
+        prompts.update(prompt for prompt, _ in pairs)
+        return render(apparatus, pairs, *rest)
+
+    monkeypatch.setattr(Apparatus, "render", watched)
+    command = f"screen hat --top 2 --features {HAT - 10}-{HAT + 10},446"
+    output, rows = refute(command), ranking()
+    assert "EXPLORATORY ranking of 22 features" in output
+    assert prompts == set(read_plan(Path.cwd(), "hat/main", draft=True).plan.calibration.prompts)
+    assert [row["pairs"] for row in rows] == ["5"] * 3 + ["2"] * 19
+    assert int(rows[0]["feature"]) == HAT
+    assert float(rows[0]["effect"]) > 5 > 2 > float(rows[1]["effect"])
+    assert {row["status"] for row in rows} == {"exploratory"}
+    assert Path("artifacts/hat/screen_main.png").is_file()
+    assert not list(Path("artifacts").rglob("receipt.json")) and not Path("artifacts/_store/images").exists()
+
+    monkeypatch.setattr("refute.experiment.apparatus.run_jobs", lambda *_, **__: pytest.fail("worked twice"))
+    assert refute(command).splitlines()[:7] == output.splitlines()[:7]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--features 2048", "within 0-2047"),
+        ("--features 9-3", "'9-3' is not a feature"),
+        ("--features 1,x", "'x' is not a feature"),
+        ("--strength nan", "give a finite number"),
+        ("--refute-device gpu", "use cpu, cuda"),
+        ("--refute-models absent", "there is no folder absent"),
+    ],
+)
+def test_a_bad_option_is_named(new, refute, options, message):
+    new()
+    assert message in refute(f"screen hat {options}", code=12)
+
+
+def test_existing_images_have_nothing_to_screen(refute, tmp_path):
+    painted.add_study(tmp_path, "c/s")
+    assert "steers no model" in refute("screen c", code=12)
