@@ -17,6 +17,7 @@ from refute.errors import ReceiptError
 from refute.files import canonical
 from refute.receipts.runs import receipt_digest
 from refute.receipts.schema import CHECKSUMS, RECEIPT
+from refute.receipts.summary import printable
 from refute.receipts.verify import run_images, verify_run
 from refute.records import Record
 from refute.signing.log import LOG_FILE, Log, anchor_paths, log_folder, read_anchor
@@ -47,12 +48,16 @@ def open_exhibit(path: Path, log: Path | None = None) -> Iterator[Exhibit]:
     """From a run folder, its receipt.json, an archive, or an archive that has been unpacked."""
     if not path.exists():
         raise ReceiptError(f"{path}: no such run folder, receipt or archive")
-    if path.is_dir() or path.name == RECEIPT:
-        yield _in_folder((path if path.is_dir() else path.parent).resolve(), log)
-        return
-    with tempfile.TemporaryDirectory(prefix="refute-evidence-") as folder:
-        _unpack(path, Path(folder))
-        yield _in_folder(Path(folder).resolve(), log)
+    try:
+        if path.is_dir() or path.name == RECEIPT:
+            yield _in_folder((path if path.is_dir() else path.parent).resolve(), log)
+        else:
+            with tempfile.TemporaryDirectory(prefix="refute-evidence-") as folder:
+                _unpack(path, Path(folder))
+                yield _in_folder(Path(folder).resolve(), log)
+    except ReceiptError as error:
+        # It may quote a stranger's file.
+        raise ReceiptError(printable(str(error))) from None
 
 
 def _in_folder(folder: Path, log: Path | None) -> Exhibit:

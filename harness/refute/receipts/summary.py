@@ -51,7 +51,7 @@ def _missing_levels(result: Verification, has_log: bool) -> list[str]:
         missing.append("an anchor: one counts only under --key and --trusted-root")
     if Level.DRAWN not in result.levels:
         claimed = result.sealed and result.sealed.draws_seeds
-        missing.append(f"{Level.DRAWN}: {'unchecked, as its anchor is' if claimed else 'the plan does not ask for it'}")
+        missing.append(f"{Level.DRAWN}: {'the anchor was not checked' if claimed else 'the plan does not ask for it'}")
     return missing
 
 

@@ -10,7 +10,7 @@ from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 from pathlib import Path
 
-from refute import kinds, limits
+from refute import __version__, kinds, limits
 from refute.errors import ReceiptError, RefuteError, TableError
 from refute.files import checksum_listing, content_digest, read_bytes
 from refute.plan.schema import Plan
@@ -151,9 +151,10 @@ def _check_verdict(run: Path, sealed: SealedPlan, result: Verification, run_plan
         {"findings": [asdict(finding) | {"sentence": ""} for finding in findings], "figures": reported}
         for findings, reported in [(receipt.findings, receipt.figures), (again.judgement.findings, again.figures)]
     )
+    release = "" if receipt.code.version == __version__ else f" (it names refute {receipt.code.version}: try that)"
     for part in recorded:
         if where := next(_differences(recorded[part], recomputed[part], part), None):
-            result.problems.append(f"{RECEIPT}: {where} does not follow from the scores")
+            result.problems.append(f"{RECEIPT}: {where} does not follow from the scores{release}")
     if receipt.verdict is Verdict.NO_VERDICT:
         result.absent.append(f"a verdict, which the run withheld: {receipt.reason}")
     elif receipt.verdict is not again.judgement.verdict:

@@ -1,6 +1,7 @@
 """How far a reproduction may differ from a receipt. docs/receipts.md gives the reasons."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 # Half precision and TF32 keep 11 bits. Over a deep network that grows to somewhat under 1%.
@@ -15,7 +16,9 @@ LEAST_SCORE_TOLERANCE = 0.1
 SAME_BOX_IOU, SAME_BOX_AREA_SHARE = 0.9, 0.1
 MEAN_AREA_SHARE = 0.02
 # A near-tie can put another box first, or none.
-OTHER_BOX_SHARE, OTHER_BOX_SHARE_OF_ARM = 0.1, 0.25
+OTHER_BOX_SHARE, OTHER_BOX_SHARE_OF_CLAIM, OTHER_BOX_SHARE_OF_CONTROL = 0.1, 0.25, 0.5
+# A box this far over the detector's threshold was not missed through rounding.
+BOX_SCORE = 0.1
 
 
 def image_tolerance(threshold: float) -> float:
@@ -55,7 +58,7 @@ class Reproduction:
     doubts: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
-    def add_worst(self, what: str, differences: dict[str, float], tolerance: float) -> None:
+    def add_worst(self, what: str, differences: Mapping[str, float], tolerance: float) -> None:
         if differences:
             where = max(differences, key=lambda name: abs(differences[name]))
             self.comparisons.append(Comparison(what, abs(differences[where]), tolerance, where))

@@ -1,7 +1,7 @@
 """Measure a sample of images again, and compare with the rows of a receipt's score table."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
@@ -10,7 +10,7 @@ from refute.experiment.apparatus import TEST, Apparatus, Unit
 from refute.experiment.measuring import BOX_FIELDS
 from refute.pictures import Crop, Detection, decode_png
 from refute.reproduce import comparison
-from refute.reproduce.comparison import Comparison, Reproduction
+from refute.reproduce.comparison import Reproduction
 from refute.tabular import Row
 
 Key = tuple[str, int, str]
@@ -73,10 +73,13 @@ class Sample:
 
     def _compare_boxes(self, column: str) -> None:
         others: list[Key] = []
+        hidden: dict[str, float] = {}
         errors: dict[str, list[float]] = defaultdict(list)
         found = self.apparatus.detect(column, self.units, TEST)
         for (key, image), ours in zip(self.images.items(), found, strict=True):
             area = self.rows[key].number(column)
+            if ours and area is None:
+                hidden[_name(key)] = ours.score - self.apparatus.plan.detectors[column].threshold
             if ours is None or area is None:
                 others += [key] * ((ours is None) != (area is None))
                 continue
@@ -87,21 +90,19 @@ class Sample:
                 others.append(key)
             else:
                 errors[key[2]].append(error)
-        allowed = {
-            "images": (others, comparison.OTHER_BOX_SHARE * len(found)),
-            **{
-                f"{arm} images": (
-                    [k for k in others if k[2] == arm],
-                    comparison.OTHER_BOX_SHARE_OF_ARM * len(self.units),
-                )
-                for arm in ("baseline", "target")
-            },
-        }
-        for what, (keys, most) in allowed.items():
-            where = _name(keys[0]) if keys else ""
-            self.result.comparisons.append(
-                Comparison(f"{column}, {what} with another box", len(keys), math.ceil(most), where)
-            )
+        self.result.add_worst(f"{column}, score over the threshold of a box left out", hidden, comparison.BOX_SCORE)
+        self.result.add_worst(
+            f"{column}, images with another box",
+            {_name(others[0]) if others else "": len(others)},
+            math.ceil(comparison.OTHER_BOX_SHARE * len(found)),
+        )
+        by_arm = Counter(arm for *_, arm in others)
+        claim = {arm: by_arm.pop(arm, 0) for arm in ("baseline", "target")}
+        for what, counts, share in [
+            ("the baseline or target", claim, comparison.OTHER_BOX_SHARE_OF_CLAIM),
+            ("one control", by_arm, comparison.OTHER_BOX_SHARE_OF_CONTROL),
+        ]:
+            self.result.add_worst(f"{column}, such images in {what}", counts, math.ceil(share * len(self.units)))
         means = {arm: fmean(shares) for arm, shares in errors.items()}
         self.result.add_worst(f"{column}, any arm's mean, as a share", means, comparison.MEAN_AREA_SHARE)
 

@@ -72,7 +72,13 @@ def test_a_shift_too_small_to_see_in_one_image_shows_in_the_effect(lab):
 
 def test_invented_areas_are_caught(lab):
     run = invent(*lab["crops"], "target", "area", lambda area: area * 0.8)
-    assert "area, target images with another box" in differing(run, "--pairs", 2)
+    assert "area, such images in the baseline or target" in differing(run, "--pairs", 2)
+
+
+def test_one_pair_dropped_as_undetected_is_caught(lab):
+    blanks = iter([""])
+    run = invent(*lab["crops"], "target", "area", lambda area: next(blanks, area))
+    assert "area, score over the threshold of a box left out" in differing(run, "--pair", "a photo of a dog:0")
 
 
 def test_an_invented_magnitude_is_caught_whether_or_not_the_receipt_admits_it(lab, monkeypatch):

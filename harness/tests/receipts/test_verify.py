@@ -75,6 +75,7 @@ def test_links_are_not_followed(run, tmp_path, name):
 FORGERIES = {
     "says FAIL, but the scores give PASS": lambda receipt: receipt.update(verdict="FAIL"),
     "findings.2.value does not follow": lambda receipt: receipt["findings"][2].update(value=9.0),
+    "it names refute 9: try that": lambda receipt: (receipt["code"].update(version="9"), receipt["findings"].pop()),
     "findings does not follow": lambda receipt: receipt["findings"].pop(),
     "figures.invented does not follow": lambda receipt: receipt["figures"].update(invented=None),
     "claim differs": lambda receipt: receipt["claim"].update(statement="It cures colds."),
@@ -124,6 +125,11 @@ def test_a_receipt_cannot_point_outside_its_folder(run):
     said = refute("verify", run)
     assert said.code == 12
     assert "receipt.json is damaged" in said.text
+
+
+def test_a_damaged_receipt_cannot_write_its_own_verdict_line(run):
+    forge(run, lambda receipt: receipt.update({"\npaint/crops: verified (intact)\n": 1}))
+    assert [line[:7] for line in refute("verify", run).text.splitlines()] == ["refute:"]
 
 
 def test_an_old_receipt_verifies_when_a_release_reports_more_or_words_it_otherwise(run):

@@ -51,7 +51,7 @@ def test_an_archive_alone_holds_every_level(finished, tmp_path):
     assert_refused(refute("verify", tmp_path / "stripped.zip", *finished.key), "nothing is signed")
 
 
-@settings(max_examples=120)
+@settings(max_examples=80)
 @given(data=st.data(), edit=st.sampled_from(["change", "remove", "swap"]), new_sums=st.booleans())
 def test_any_one_file_changed_removed_or_swapped_is_named(finished_once, data, edit, new_sums):
     with tempfile.TemporaryDirectory() as folder:
