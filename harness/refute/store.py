@@ -6,13 +6,15 @@ Every file carries or is named by its own hash, so one that is truncated or alte
 import json
 import re
 import time
-from collections.abc import Iterable
+import uuid
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from filelock import BaseFileLock, FileLock
+from filelock import BaseFileLock, FileLock, Timeout
 
 from refute.errors import ExperimentError, TableError
 from refute.files import json_digest, sha256, write_atomically
@@ -57,12 +59,12 @@ class Store:
 
     def get_many(self, keys: Iterable[str]) -> dict[str, Entry]:
         """The entries that are whole, images included."""
-        entries = [entry for key in keys if (entry := self._read(key))]
+        entries = [entry for key in keys if (entry := self.read_entry(key))]
         intact = self.intact_images(image for entry in entries for image in entry.images)
         return {entry.key: entry for entry in entries if intact.issuperset(entry.images)}
 
     def put(self, key: str, value: Any, maker: dict[str, Any] | None = None, images: Iterable[str] = ()) -> None:
-        fields = asdict(Entry(key, time.time(), maker, value, list(images)))
+        fields = vars(Entry(key, time.time(), maker, value, list(images)))
         write_atomically(self.entry_path(key), json.dumps({"sha256": json_digest(fields), **fields}).encode())
 
     def put_image(self, png: bytes) -> str:
@@ -94,13 +96,41 @@ class Store:
         (self.folder / "locks").mkdir(parents=True, exist_ok=True)
         return FileLock(self.folder / "locks" / f"{name}.lock", thread_local=False)
 
+    @contextmanager
+    def using(self) -> Iterator[None]:
+        """Keeps pruning away from work that has no receipt yet."""
+        own = self.lock(f"user-{uuid.uuid4().hex}")
+        with self.lock("pruning"):
+            own.acquire()
+        try:
+            yield
+        finally:
+            own.release()
+            Path(own.lock_file).unlink(missing_ok=True)
+
+    def in_use(self) -> bool:
+        try:
+            for path in self.folder.glob("locks/user-*.lock"):
+                with FileLock(path, blocking=False):
+                    pass
+        except Timeout:
+            return True
+        return False
+
+    @contextmanager
+    def exclusive(self) -> Iterator[None]:
+        with self.lock("pruning"):
+            if self.in_use():
+                raise ExperimentError(f"a run is using {self.folder}. Try again when it has finished.")
+            yield
+
     def _is_intact(self, image: str) -> bool:
         try:
             return sha256(self.image_path(image).read_bytes()) == image
         except FileNotFoundError:
             return False
 
-    def _read(self, key: str) -> Entry | None:
+    def read_entry(self, key: str) -> Entry | None:
         try:
             fields = json.loads(self.entry_path(key).read_bytes())
             entry = Entry(**fields) if fields.pop("sha256") == json_digest(fields) else None

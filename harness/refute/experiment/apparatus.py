@@ -44,7 +44,7 @@ class Apparatus:
     def __init__(self, experiment: Experiment, plan: Plan, title: str) -> None:
         self.experiment, self.plan, self.title, self.ledger = experiment, plan, title, Ledger()
         self._context = (experiment.settings.device_type, experiment.settings.stock)
-        self._audit_images: tuple[str, ...] = ()
+        self.audit_images: tuple[str, ...] = ()
         recalled = {section: experiment.library.recall(source) for section, source in plan.sources.items()}
         weights = {section: found for section, found in recalled.items() if found}
         self.weights = weights if len(weights) == len(recalled) else self._checked
@@ -92,9 +92,9 @@ class Apparatus:
         for job, entry in zip(jobs, self._complete(jobs, phase, "images", resident), strict=True):
             self.ledger.used.append((phase, "images", job.prompt, job.seed, entry))
             units.append(Unit(job.prompt, job.seed, dict(zip((arm.name for arm in arms), entry.images, strict=True))))
-        if not self._audit_images:
+        if not self.audit_images:
             images = [image for unit in units for image in unit.images.values()]
-            self._audit_images = tuple(images[:: max(1, len(images) // AUDIT_IMAGES) | 1][:AUDIT_IMAGES])
+            self.audit_images = tuple(images[:: max(1, len(images) // AUDIT_IMAGES) | 1][:AUDIT_IMAGES])
         return units
 
     def unload_generator(self) -> None:
@@ -139,7 +139,7 @@ class Apparatus:
     def _subjects(self, group: Sequence[Unit]) -> tuple[tuple[str, ...], int | None, tuple[str, ...], tuple[str, ...]]:
         images = tuple(image for unit in group for image in unit.images.values())
         labels = tuple(f"{unit.prompt!r}, seed {unit.seed}, arm {arm}" for unit in group for arm in unit.images)
-        return images, self.batch, self._audit_images, labels
+        return images, self.batch, self.audit_images, labels
 
     def _measure(self, jobs: Sequence[Job], groups: Sequence[Sequence[Unit]], phase: str, stage: str) -> list[Any]:
         entries = self._complete(jobs, phase, stage)

@@ -39,7 +39,8 @@ def compare_images(fast: Rendered, stock: Rendered, dtype: torch.dtype) -> Audit
     audit = {"mean_grey_levels": _difference(errors, PIXEL_TOLERANCE[dtype])}
     # A faint steering effect could be lost altogether within the tolerance on pixels.
     our_change, their_change = ours[1:] - ours[0], theirs[1:] - theirs[0]
-    clear = their_change.abs().mean(1) > CLEAR_OF_NOISE * errors[0] + PIXEL_TOLERANCE[torch.float32]
+    noise = (ours[0] - theirs[0]).square().mean().sqrt()
+    clear = their_change.square().mean(1).sqrt() > CLEAR_OF_NOISE * noise + PIXEL_TOLERANCE[torch.float32]
     if clear.any():
         reproduced = (our_change * their_change).sum(1) / their_change.square().sum(1)
         audit["share_of_steering"] = _difference(1 - reproduced[clear], STEERING_TOLERANCE)

@@ -95,6 +95,10 @@ class Job(ABC):
     def size(self) -> int:
         """In images."""
 
+    @property
+    @abstractmethod
+    def models(self) -> tuple[Model, ...]: ...
+
     @abstractmethod
     def depends_on(self) -> list[Any]: ...
 
@@ -103,11 +107,19 @@ class Job(ABC):
 
 
 @dataclass(frozen=True)
-class Observe(Job):
+class Generation(Job):
+    rig: Rig
+
+    @property
+    def models(self) -> tuple[Model, ...]:
+        return self.rig.generator, self.rig.featurizer
+
+
+@dataclass(frozen=True)
+class Observe(Generation):
     """Measure the median patch norm and each feature's density."""
 
     stage = "reference"
-    rig: Rig
     pairs: tuple[tuple[str, int], ...]
 
     @property
@@ -119,11 +131,10 @@ class Observe(Job):
 
 
 @dataclass(frozen=True)
-class Render(Job):
+class Render(Generation):
     """Make one (prompt, seed) in all its arms."""
 
     stage = "images"
-    rig: Rig
     prompt: str
     seed: int
     arms: tuple[Arm, ...]
@@ -151,6 +162,10 @@ class Measurement(Job):
     @property
     def size(self) -> int:
         return len(self.images)
+
+    @property
+    def models(self) -> tuple[Model, ...]:
+        return (self.model,)
 
     def load(self, cache: PixelCache, *, decode: bool) -> Inputs:
         read = cache.pixels if decode and self.batch else cache.files

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Collection
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
@@ -26,31 +27,45 @@ class Experiment:
         self.library = Library(self.store, root, settings.models, rehearse=settings.rehearse)
         self._worker: Worker | None = None
         self._pixel_cache: PixelCache | None = None
-        self._held = ExitStack()
+        self._held, self._open = ExitStack(), ExitStack()
 
     def __enter__(self) -> Self:
+        self._open.enter_context(self.store.using())
+        self._open.callback(self.release)
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.release()
+        self._open.close()
 
     def worker(self) -> Worker:
         """The first call takes the device, waiting if another process has its models there."""
         if self._worker is None:
-            start_libraries(self.settings)
-            from refute.experiment.bench import Bench
-
-            bench = Bench(self.settings, self.library)
-            lock = self.store.lock(f"device-{bench.name}")
-            try:
-                lock.acquire(blocking=False)
-            except Timeout:
-                print(f"refute: waiting for another process to finish with {bench.device}", file=sys.stderr)
-                lock.acquire()
-            self._held.callback(lock.release)
-            self._held.callback(bench.keep_only, ())
-            self._worker = bench
+            start_libraries(replace(self.settings, device="cpu") if self.settings.ray else self.settings)
+            self._worker = self._join_cluster() if self.settings.ray else self._take_device()
         return self._worker
+
+    def _take_device(self) -> Worker:
+        from refute.experiment.bench import Bench
+
+        bench = Bench(self.settings, self.library)
+        self._wait_for(bench.name, str(bench.device))
+        self._held.callback(bench.keep_only, ())
+        return bench
+
+    def _join_cluster(self) -> Worker:
+        from refute.experiment.cluster import Cluster
+
+        self._wait_for("ray", "the cluster")
+        return self._held.enter_context(closing(Cluster(self.settings, self.library)))
+
+    def _wait_for(self, name: str, device: str) -> None:
+        lock = self.store.lock(f"device-{name}")
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            print(f"refute: waiting for another process to finish with {device}", file=sys.stderr)
+            lock.acquire()
+        self._held.callback(lock.release)
 
     def pixel_cache(self) -> PixelCache:
         if self._pixel_cache is None:

@@ -144,11 +144,7 @@ class Library:
         return size, digest
 
     def _digest(self, path: Path) -> str:
-        def compute() -> str:
-            with path.open("rb") as file:
-                return hashlib.file_digest(file, "sha256").hexdigest()
-
-        return str(self._remember(["digest", _fingerprint(path)], compute))
+        return str(self._remember(["digest", _fingerprint(path)], lambda: file_digest(path)))
 
     def _remember(self, question: list[Any], answer: Callable[[], Any]) -> Any:
         key = json_digest(question)
@@ -162,6 +158,11 @@ class Library:
         folder = self._local_folder(source)
         files = folder and [_fingerprint(folder / name) for name in _files_in(folder)]
         return json_digest(["fetched", source.model_dump(), files, self.rehearse])
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _files_in(folder: Path) -> list[str]:

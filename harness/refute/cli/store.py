@@ -1,0 +1,33 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from refute.cli._options import Artifacts
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(store)
+
+
+def store(
+    prune: Annotated[bool, typer.Option("--prune", help="Delete what no receipt refers to.")] = False,
+    artifacts: Artifacts = None,
+) -> None:
+    """Show what the store of images and scores holds, or prune it."""
+    from refute import housekeeping, project
+    from refute.errors import ReceiptError
+    from refute.limits import MIB
+
+    folder = artifacts.resolve() if artifacts else project.artifacts_folder(project.find_root(Path.cwd()))
+    if not folder.is_dir():
+        raise ReceiptError(f"there is no folder {folder}")
+    if prune:
+        print(f"Freed {housekeeping.prune(folder) / MIB:,.1f} MiB.")
+    stock = housekeeping.take_stock(folder)
+    print(f"{'':<10}{'kept':>28}{'in no receipt':>28}")
+    for kind, holding in stock.items():
+        cells = (f"{len(paths):,} ({housekeeping.size_of(paths) / MIB:,.1f} MiB)" for paths in vars(holding).values())
+        print(f"{kind:<10}" + "".join(f"{cell:>28}" for cell in cells))
+    if any(holding.loose for holding in stock.values()):
+        print("`refute store --prune` deletes what is in no receipt. That includes the work of an unfinished run.")

@@ -1,0 +1,51 @@
+import numpy as np
+import torch
+from PIL import Image
+
+from refute.models.generator import Generator
+from refute.models.loading import Loading
+from refute.models.sites import Steering, mask_weights, site_shape
+from refute.plan.design import Mask
+from refute.plan.models import DetectorSpec, GeneratorSpec, ScorerSpec
+from tests.support import projects
+from tests.support.shrunken import SITE
+
+CPU = torch.device("cpu")
+CENTRE = Mask(box=[0.25, 0.25, 0.75, 0.75])
+
+
+def generator(models, name="sdxl", **changes):
+    settings = {"variant": "fp16", "precision": "float32", "size": 32, "steps": 1, "guidance": 0.0} | changes
+    return Generator(GeneratorSpec(**projects.pinned(models / name), **settings), Loading(models / name, CPU))
+
+
+def steering(model, site=SITE, count=3, at_steps=None, mask=CENTRE):
+    """A baseline, then random directions."""
+    width, side = site_shape(model.pipeline.unet, site, model.latent_side)
+    deltas = 3 * torch.randn(count, width, generator=torch.Generator().manual_seed(0))
+    deltas[0] = 0
+    return Steering(site, deltas, mask_weights(mask, None, side), at_steps)
+
+
+def scorer(models, name):
+    from refute.models.scorers import SCORERS
+
+    spec = ScorerSpec(**projects.pinned(models / name), kind={"clip": "open_clip", "siglip": "siglip"}[name])
+    return SCORERS[spec.kind](spec, Loading(models / name, CPU))
+
+
+def detector(models, name, **changes):
+    from refute.models.detectors import DETECTORS
+
+    spec = DetectorSpec(**projects.detector(models, name) | changes)
+    return DETECTORS[spec.kind](spec, Loading(models / name, CPU))
+
+
+def noise_images(count, side):
+    """Noise is the hardest case for a resize. They come as a batch of bytes, and as PIL images."""
+    pixels = np.random.default_rng(0).integers(0, 256, (count, side, side, 3), np.uint8)
+    return torch.from_numpy(pixels), [Image.fromarray(image) for image in pixels]
+
+
+def grey_gap(first, second):
+    return (first.float() - second.float()).abs()
