@@ -4,6 +4,8 @@ import sys
 import pytest
 
 from refute.cli import main
+from refute.errors import ModelError
+from refute.models import hub
 
 
 @pytest.fixture
@@ -30,3 +32,20 @@ def new(refute):
     return lambda options="", *verbatim, name="hat", code=0: refute(
         f"new --preset lab {texts} {options}", *verbatim, "--", name, code=code
     )
+
+
+@pytest.fixture(autouse=True)
+def fake_hub(monkeypatch):
+    """Repositories by name, each with its files' published hashes. Nothing can be downloaded."""
+    repositories = {}
+
+    def files(repo):
+        if repo not in repositories:
+            raise ModelError(f"cannot get {repo} from the hub")
+        return repositories[repo]
+
+    monkeypatch.setattr(hub, "latest_commit", lambda repo: "c" * 40)
+    monkeypatch.setattr(hub, "list_files", lambda repo, revision: (revision.ljust(40, "f"), list(files(repo))))
+    monkeypatch.setattr(hub, "describe", lambda repo, commit, name: (1, files(repo)[name]))
+    monkeypatch.setattr(hub, "download", lambda *file: pytest.fail(f"downloaded {file}"))
+    return repositories

@@ -7,7 +7,6 @@ import pytest
 from PIL import Image
 
 from refute import lab
-from refute.errors import ModelError
 from refute.models import hub
 from refute.plan.reading import read_plan
 from tests.support import painted
@@ -19,23 +18,6 @@ SITE = "--site down_blocks.2.attentions.1"
 
 def plan_of(study, root=None):
     return read_plan(root or Path.cwd(), study).plan
-
-
-@pytest.fixture(autouse=True)
-def fake_hub(monkeypatch):
-    """Repositories by name, each with its files' published hashes. Nothing can be downloaded."""
-    repositories = {}
-
-    def files(repo):
-        if repo not in repositories:
-            raise ModelError(f"cannot get {repo} from the hub")
-        return repositories[repo]
-
-    monkeypatch.setattr(hub, "latest_commit", lambda repo: "c" * 40)
-    monkeypatch.setattr(hub, "list_files", lambda repo, revision: (revision.ljust(40, "f"), list(files(repo))))
-    monkeypatch.setattr(hub, "describe", lambda repo, commit, name: (1, files(repo)[name]))
-    monkeypatch.setattr(hub, "download", lambda *file: pytest.fail(f"downloaded {file}"))
-    return repositories
 
 
 def test_the_default_is_the_strict_study_of_the_published_models(new):

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from refute.errors import ExperimentError
 from refute.experiment.apparatus import Apparatus
 from refute.plan.reading import read_plan
 from tests.support import painted
@@ -60,3 +61,13 @@ def test_a_bad_option_is_named(new, refute, options, message):
 def test_existing_images_have_nothing_to_screen(refute, tmp_path):
     painted.add_study(tmp_path, "c/s")
     assert "steers no model" in refute("screen c", code=12)
+
+
+@pytest.mark.parametrize(("preset", "device"), [("lab", "cpu"), ("sdxl-turbo", "cuda")])
+def test_the_options_reach_the_experiment(new, refute, monkeypatch, preset, device):
+    def stop(settings, root):
+        raise ExperimentError(f"{settings.device} {settings.ray} {settings.artifacts.relative_to(root)}")
+
+    monkeypatch.setattr("refute.experiment.session.Experiment", stop)
+    new(f"--preset {preset}")
+    assert f"{device} local runs/_screen" in refute("screen hat --refute-ray local --refute-artifacts runs", code=12)

@@ -1,4 +1,6 @@
+import re
 import shutil
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -139,3 +141,16 @@ def test_a_deviation_needs_one_study_and_what_was_seen(hat, refute):
     assert "what had been seen" in refute("seal hat/main --deviation Late.", code=12)
     refute("seal hat/main --deviation Late. --seen Nothing.")
     assert [one.what for one in open_sealed(Path.cwd(), "hat/main").deviations] == ["Late."]
+
+
+def test_a_git_blob_id_pins_a_file_as_a_sha256_does(new, refute):
+    np.save("d.npy", np.ones(96))
+    new("--sae d.npy --site down_blocks.2.attentions.1")
+    blob = subprocess.run(["git", "hash-object", "d.npy"], check=True, capture_output=True, text=True).stdout.strip()
+    models = Path("prereg/hat/_models.toml")
+    pin = f'[featurizer.git_blob]\n"d.npy" = "{blob}"'
+    models.write_text(re.sub(r'\[featurizer\.sha256\]\n"d\.npy" = ".*"', pin, models.read_text()))
+    np.save("d.npy", -np.ones(96))
+    assert f"but the plan pins {blob}" in refute("seal hat", code=12)
+    np.save("d.npy", np.ones(96))
+    refute("seal hat")

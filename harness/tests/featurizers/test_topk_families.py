@@ -66,8 +66,8 @@ def test_a_study_gives_sdxl_unbox_the_output_minus_the_input(models, tmp_path):
     plan = projects.whole_image_plan(models, controls={"candidates_per_control": 1}) | {"featurizer": sae}
     spec = projects.seal(tmp_path, "probe/main", plan).plan
     generator, seen = Generator(spec.model, Loading(models / "sdxl", torch.device("cpu"))), []
-    for prompt, seed in spec.reference.pairs():
-        generator.observe(prompt, seed, spec.intervention.site, lambda before, after: seen.append(after - before))
+    for pair in spec.reference.pairs():
+        generator.observe([pair], spec.intervention.site, lambda _, before, after: seen.append(after - before))
     patches = torch.cat([difference.flatten(1).T for difference in seen])
     density = (
         (three_largest(patches - state["pre_bias"], state["encoder.weight"], state["latent_bias"]) > 0).double().mean(0)
