@@ -20,6 +20,8 @@ SOURCE = "calibration"
 FEWEST_PAIRS = 5
 # Where the detectors do not agree at all, the true slope is unknown. This caps what is made of it.
 MOST_DETECTOR_NOISE = 0.8
+# Where sizes hardly vary, a fitted slope is wild. With a standard error above this, the assumed one stands.
+MOST_SLOPE_ERROR = 1.0
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,8 @@ def calibrated(assumed: Assumptions, calibration: Calibration, plan: Plan) -> As
         slope = size_control.fit(change[:, :, None], sizes[:, :, None], np.ones((1, len(sizes)))).slope[0]
         residual = change - np.nan_to_num(slope) * sizes
         values = _spreads(residual) | {"baseline_sd": columns[scorer][:, :, 0][kept].std(ddof=1)}
-        if not np.isnan(slope):
+        leverage = (1 - noise_share) * sizes[kept].std() * (kept.sum() - 2) ** 0.5
+        if residual[kept].std() < MOST_SLOPE_ERROR * leverage and not np.isnan(slope):
             values["slope"] = slope / (1 - noise_share)
         assumed = assumed.but(values, SOURCE, scorer)
         residuals.append(residual[kept])

@@ -30,7 +30,7 @@ class Truth:
             return "just another random feature"
         if self.effect == 0:
             return "no effect" if self.zoom == 1 else f"zoom only, {self.zoom:g}x"
-        return f"effect of {self.effect:g} x threshold" + (f", zoom {self.zoom:.3g}x" * (self.zoom != 1))
+        return f"effect of {self.effect:g} x threshold" + (f", zoom {self.zoom:.3g}x" * (round(self.zoom, 2) != 1))
 
 
 def verdicts(plan: Plan, assumed: Assumptions, truth: Truth, seed: int) -> Iterator[Verdict]:

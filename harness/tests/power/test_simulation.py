@@ -111,3 +111,16 @@ def test_calibration_recovers_the_world_that_made_it(strict, tmp_path):
     assert found.images.target_zoom == pytest.approx(1.3, rel=0.03)
     assert "control_sd" not in found.sources
     assert calibrated(default, Calibration(tmp_path / "c.csv"), strict).images.target_zoom == pytest.approx(1, rel=0.03)
+
+
+def test_a_slope_is_not_taken_from_sizes_that_hardly_vary(published, tmp_path):
+    rng = np.random.default_rng(0)
+    rows = [
+        [prompt, seed, arm, rng.normal(), 0.3 + rng.normal(0, 0.001)]
+        for prompt, seed in np.ndindex(5, 5)
+        for arm in ("baseline", "strength_1")
+    ]
+    (tmp_path / "c.csv").write_bytes(write_rows(["prompt", "seed", "arm", "clip", "area"], rows))
+    found = calibrated(Assumptions.default(["clip"]), Calibration(tmp_path / "c.csv"), published)
+    assert (found.scorers["clip"].slope, found.sources["pair_sd"]) == (4, "calibration")
+    assert "slope" not in found.sources
