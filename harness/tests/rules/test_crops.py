@@ -90,3 +90,9 @@ def test_an_effect_on_two_prompts_fails_r3_alone(rules, plans, make_table, edite
 
 def test_exact_boxes_catch_a_feature_that_only_zooms(plans, make_table):
     assert judge(make_table(plans["crops"], 0, zoom=2.8), plans["crops"]).verdict is Verdict.FAIL
+
+
+def test_sizes_that_vary_in_one_prompt_alone_name_that_cause(plans, make_table, edited):
+    judgement = judge(edited(make_table(plans["crops"]), "area", np.s_[1:], 1), plans["crops"])
+    assert judgement.verdict is Verdict.INCONCLUSIVE
+    assert "varies within no arm, in the table or in a resample" in judgement.reason

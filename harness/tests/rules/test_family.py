@@ -23,7 +23,7 @@ def family_plan(controls, members=MEMBERS, alpha=0.3):
 @pytest.fixture
 def run_study(project, add_plan, make_table, as_csv):
     for study in MEMBERS:
-        add_plan(study, family_plan(9))
+        add_plan(study, family_plan(9), like="feature_7446_strict/crops")
         seal_plan(project, study)
 
     def run(study, **truth):
@@ -90,7 +90,8 @@ def test_adjusted_p_values_come_from_the_receipts(run_study, refute):
         return code, [one["verdict"] for one in found], [round(one["adjusted_p"], 9) for one in found]
 
     run_study("smile/main")
-    run_study("frown/main", rival=5)
+    # First under one scorer and second under the other: the worse rank counts.
+    run_study("frown/main", effect=[0.4, 4], rival=[0, 5])
     assert members() == (12, ["PASS", "FAIL", "NO VERDICT"], [0.3, 0.4, 1])
     run_study("wink/main", planted=4)
     assert members() == (11, ["PASS", "FAIL", "INVALID"], [0.3, 0.4, 1])
