@@ -163,10 +163,9 @@ class _Track:
             return
         size = BATCHES_PER_JOB * self.batch - 1
         groups = [trials[start : start + size] for start in range(0, len(trials), size)]
-        rendered = [self.apparatus.render(due, self._arms(group), PHASE) for group in groups]
-        units = [unit for group in rendered for unit in group]
+        units = self.apparatus.render_each([(*pair, arms) for arms in map(self._arms, groups) for pair in due], PHASE)
         rows = iter(self.apparatus.score(self.apparatus.plan.first_scorer, units, PHASE, subject=True))
-        for group, unit in ((group, unit) for group, made in zip(groups, rendered, strict=True) for unit in made):
+        for group, unit in zip((group for group in groups for _ in due), units, strict=True):
             self.baselines.setdefault((unit.prompt, unit.seed), unit.images[BASELINE.name])
             baseline, *steered = np.array([next(rows) for _ in unit.images])
             for trial, measured, image in zip(group, steered, list(unit.images.values())[1:], strict=False):

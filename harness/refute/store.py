@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -22,6 +23,7 @@ from refute.files import json_digest, sha256, write_atomically
 FOLDER = "_store"
 FORMAT = 1
 IMAGES_PER_THREAD = 64
+MAKER_ID_LENGTH = 12
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,10 @@ class Entry:
     # Hashes of the stored images that belong to it.
     images: list[str]
     format: int = FORMAT
+
+    @cached_property
+    def maker_id(self) -> str:
+        return json_digest(self.maker)[:MAKER_ID_LENGTH]
 
 
 class Store:
@@ -64,8 +70,8 @@ class Store:
         return {entry.key: entry for entry in entries if intact.issuperset(entry.images)}
 
     def put(self, key: str, value: Any, maker: dict[str, Any] | None = None, images: Iterable[str] = ()) -> None:
-        fields = vars(Entry(key, time.time(), maker, value, list(images)))
-        write_atomically(self.entry_path(key), json.dumps({"sha256": json_digest(fields), **fields}).encode())
+        text = json.dumps(vars(Entry(key, time.time(), maker, value, list(images))), allow_nan=False).encode()
+        write_atomically(self.entry_path(key), b'["%b", %b]' % (sha256(text).encode(), text))
 
     def put_image(self, png: bytes) -> str:
         image = sha256(png)
@@ -131,9 +137,12 @@ class Store:
             return False
 
     def read_entry(self, key: str) -> Entry | None:
+        """The file is the JSON array [hash, entry], where the hash is of the entry's own text."""
         try:
-            fields = json.loads(self.entry_path(key).read_bytes())
-            entry = Entry(**fields) if fields.pop("sha256") == json_digest(fields) else None
-        except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
+            digest, _, text = self.entry_path(key).read_bytes().removesuffix(b"]").partition(b", ")
+        except FileNotFoundError:
             return None
-        return entry if entry and (entry.key, entry.format) == (key, FORMAT) else None
+        if digest != b'["%b"' % sha256(text).encode():
+            return None
+        fields = json.loads(text)
+        return Entry(**fields) if (fields["key"], fields["format"]) == (key, FORMAT) else None

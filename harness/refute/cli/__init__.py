@@ -1,6 +1,7 @@
 """The `refute` command. Each public module here adds its commands, and imports its work only when run."""
 
 import importlib
+import io
 import pkgutil
 import sys
 
@@ -26,6 +27,9 @@ def build_app() -> typer.Typer:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A prompt that the terminal cannot show must not cost a verdict.
+        sys.stdout.reconfigure(errors="backslashreplace")
     # Exit 1 means FAIL, so no error may leave with Python's default code.
     try:
         build_app()(prog_name="refute")

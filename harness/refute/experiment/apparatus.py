@@ -84,14 +84,19 @@ class Apparatus:
         return Reference.model_validate(entry.value["reference"]), entry.value["active"]
 
     def render(self, pairs: Sequence[tuple[str, int]], arms: Sequence[Arm], phase: str) -> list[Unit]:
+        return self.render_each([(prompt, seed, arms) for prompt, seed in pairs], phase)
+
+    def render_each(self, orders: Sequence[tuple[str, int, Sequence[Arm]]], phase: str) -> list[Unit]:
         """The first call's images are the ones that audit the scorers and detectors."""
-        jobs = [Render(self._context, self.rig, prompt, seed, tuple(arms)) for prompt, seed in pairs]
+        jobs = [Render(self._context, self.rig, prompt, seed, tuple(arms)) for prompt, seed, arms in orders]
         # Nothing else is needed now, and all the models together would not fit in 16 GB.
         resident = [self.rig.generator, self.rig.featurizer, self.models[f"scorers.{self.plan.first_scorer}"]]
         units = []
         for job, entry in zip(jobs, self._complete(jobs, phase, "images", resident), strict=True):
             self.ledger.used.append((phase, "images", job.prompt, job.seed, entry))
-            units.append(Unit(job.prompt, job.seed, dict(zip((arm.name for arm in arms), entry.images, strict=True))))
+            units.append(
+                Unit(job.prompt, job.seed, dict(zip((arm.name for arm in job.arms), entry.images, strict=True)))
+            )
         if not self.audit_images:
             images = [image for unit in units for image in unit.images.values()]
             self.audit_images = tuple(images[:: max(1, len(images) // AUDIT_IMAGES) | 1][:AUDIT_IMAGES])

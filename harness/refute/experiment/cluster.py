@@ -105,7 +105,7 @@ class Cluster:
             # The workers run this very code, whatever they have installed.
             code = {"py_modules": [str(Path(refute.__file__).parent)]}
             ray.init(settings.ray, runtime_env=code, log_to_driver=False, logging_level="ERROR")
-        except (ConnectionError, ValueError, RuntimeError) as cause:
+        except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as cause:
             raise ExperimentError(f"--refute-ray {settings.ray}: cannot join that cluster: {cause}") from None
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         if settings.device_type == "cuda":

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import importlib
+import os
 import sys
 import threading
 from typing import TYPE_CHECKING
@@ -36,6 +37,9 @@ def find_device(settings: Settings) -> torch.device:
 def start_libraries(settings: Settings) -> None:
     if all(name in sys.modules for name in HEAVY_MODULES):
         return
+    # By default torch's threads spin for long between operations. Beside any other busy process, or our own PNG
+    # threads, each then waits on the other's time slice, and small models run twenty times slower.
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     # The imports make millions of objects that never die. Collections would search them again and again.
     collecting = gc.isenabled()
     gc.disable()

@@ -12,19 +12,16 @@ from refute.experiment.controls import choose_controls, study_arms
 from refute.experiment.existing import import_images
 from refute.experiment.measuring import Columns, study_columns, table_text, whole_image_columns
 from refute.experiment.session import Experiment
-from refute.files import json_digest
 from refute.plan.sealing import SealedPlan
 from refute.receipts.evidence import Effort, Evidence, Maker, Steering
 from refute.receipts.runs import StudyResult
 from refute.receipts.schema import CALIBRATION_SCORES, SCORES, UNITS
 from refute.rules.judge import figures, judge
 from refute.scores import parse_table
-from refute.store import Entry
 from refute.tabular import write_rows
 from refute.verdict import Judgement, Verdict
 
 REHEARSAL = "This was a rehearsal on random weights. Run without --refute-rehearse for a verdict."
-MAKER_ID_LENGTH = 12
 
 
 def run_study(sealed: SealedPlan, experiment: Experiment) -> StudyResult:
@@ -89,12 +86,8 @@ def _make_images(apparatus: Apparatus) -> tuple[list[Unit], Steering, str]:
     return units, steering, table_text(trials, columns | whole)
 
 
-def _maker_id(entry: Entry) -> str:
-    return json_digest(entry.maker)[:MAKER_ID_LENGTH]
-
-
 def _units_text(apparatus: Apparatus, imported: list[str]) -> str:
-    rows = [[*where, _maker_id(entry), entry.key] for *where, entry in apparatus.ledger.used]
+    rows = [[*where, entry.maker_id, entry.key] for *where, entry in apparatus.ledger.used]
     rows += [[TEST, "import", "", None, "", key] for key in imported]
     return write_rows(["phase", "stage", "prompt", "seed", "maker", "key"], rows).decode()
 
@@ -113,7 +106,7 @@ def _evidence(
         # Another plan, with other controls, may have made the very same steered image.
         made_at = {(unit.prompt, unit.seed): store.image_path(unit.images["target"]).stat().st_mtime for unit in units}
         imaged |= {pair for pair, moment in made_at.items() if moment < sealed_at}
-    makers = {_maker_id(entry): entry.maker for *_, entry in ledger.used}
+    makers = {entry.maker_id: entry.maker for *_, entry in ledger.used}
     return Evidence(
         rehearsal=apparatus.experiment.settings.rehearse,
         weights=apparatus.weights,

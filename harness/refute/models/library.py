@@ -102,7 +102,7 @@ class Library:
 
     def _locate(self, source: Source) -> Location:
         if folder := self._local_folder(source):
-            commit, listing = None, _files_in(folder)
+            commit, listing = None, _local_listing(source, folder)
         elif source.repo and source.revision:
             try:
                 commit, listing = self._listing(source)
@@ -156,13 +156,21 @@ class Library:
 
     def _fetched_key(self, source: Source) -> str:
         folder = self._local_folder(source)
-        files = folder and [_fingerprint(folder / name) for name in _files_in(folder)]
+        files = folder and [_fingerprint(folder / name) for name in _local_listing(source, folder)]
         return json_digest(["fetched", source.model_dump(), files, self.rehearse])
 
 
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _local_listing(source: Source, folder: Path) -> list[str]:
+    """A featurizer's or a custom model's files are known by name, and their folder may be the whole project."""
+    if source.code or isinstance(source, FeaturizerSpec):
+        needed = layout(source, [])
+        return [name for name in [*needed.small, *needed.weights] if (folder / name).is_file()]
+    return _files_in(folder)
 
 
 def _files_in(folder: Path) -> list[str]:

@@ -1,6 +1,7 @@
 """A local Ray cluster on loopback: a head that does no work, and two workers."""
 
 import os
+import secrets
 import socket
 import subprocess
 import sys
@@ -13,10 +14,15 @@ import psutil
 import pytest
 
 from refute.errors import ExperimentError
+from refute.experiment.session import Experiment
+from refute.experiment.settings import Settings
+from refute.plan.schema import Plan
+from refute.screening import screen
 from tests.support import projects
 
 ray = pytest.importorskip("ray")
-LOOPBACK = "127.0.0.1"
+# Ray would replace 127.0.0.1 by the machine's outward address.
+LOOPBACK = "127.0.0.2"
 
 
 def kill_tree(process):
@@ -33,11 +39,9 @@ def cluster(monkeypatch, tmp_path):
     # Even with statistics off, Ray reports that they are off, and asks cloud metadata services where it runs.
     # An address that is no URL stops the first, and a cluster config in its home folder the second.
     monkeypatch.setenv("RAY_USAGE_STATS_REPORT_URL", "nowhere")
+    monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex(32))
     monkeypatch.setenv("HOME", str(tmp_path))
     (tmp_path / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
-    # Ray would otherwise look for the machine's outward address, by way of a public one.
-    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
-    monkeypatch.setattr("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False)
     with socket.socket() as probe:
         probe.bind((LOOPBACK, 0))
         port = probe.getsockname()[1]
@@ -82,5 +86,14 @@ def test_a_cluster_that_loses_a_worker_midway_gives_the_serial_runs_scores(
     monkeypatch.setattr(Cluster, "start", killing)
     assert study(plan, ray=address).files["scores.csv"] == serial.files["scores.csv"]
     assert (len(clusters[0]._started), len(clusters[0]._lost)) == (2, 1)
+    monkeypatch.setattr(Cluster, "start", start)
+    rankings = []
+    for settings in (
+        Settings(tmp_path / "here", models=models),
+        Settings(tmp_path / "there", models=models, ray=address),
+    ):
+        with Experiment(settings, tmp_path) as experiment:
+            rankings.append(screen(experiment, Plan(**plan), features=range(4)).table())
+    assert rankings[0] == rankings[1]
     with pytest.raises(ExperimentError, match="has no cuda worker"):
         study(plan, ray=address, device="cuda")

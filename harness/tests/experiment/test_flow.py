@@ -50,7 +50,7 @@ def test_reference_figures_against_plain_arithmetic(models, difference):
     assert result["active"] == (features > 0).sum(0).tolist()
     assert reference["median_norm"] == pytest.approx(np.median([made.norm(dim=1) for _, made in seen]), rel=1e-4)
     assert [reference["fvu"], reference["fvu_by_scale"]["1"], reference["l0"]] == pytest.approx(
-        [fvu, fvu, 10], rel=1e-3
+        [fvu.item(), fvu.item(), 10], rel=1e-3
     )
 
 
