@@ -139,6 +139,7 @@ class Cluster:
         self._resident = list(models)
 
     def close(self) -> None:
+        self._idle.put(None)
         cleaning = [remote.actor.clean_up.remote() for remote in self._started if remote not in self._lost]
         if cleaning:
             ray.wait(cleaning, num_returns=len(cleaning), timeout=10)
@@ -182,5 +183,5 @@ class Cluster:
         self._idle.put(None)
         raise ExperimentError(
             "every Ray worker was lost. Finished work is stored: run the same command again. "
-            f"The last said: {list(self._lost.values())[-1]}"
+            f"The last said: {next(reversed(self._lost.values()), 'nothing')}"
         )

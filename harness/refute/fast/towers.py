@@ -20,9 +20,8 @@ from refute.pictures import Crop
 
 
 def _autocast(device: torch.device) -> torch.autocast:
-    return torch.autocast(
-        "cuda", working_dtype(torch.device("cuda")), enabled=device.type == "cuda", cache_enabled=False
-    )
+    is_half = working_dtype(device) == torch.float16
+    return torch.autocast(device.type, torch.float16, enabled=is_half, cache_enabled=False)
 
 
 def _open_clip_stack(transformer: Any, dtype: torch.dtype) -> Stack:

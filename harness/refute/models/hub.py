@@ -6,6 +6,8 @@ from pathlib import Path, PurePosixPath
 
 from refute.errors import ModelError
 
+GIT_HASH_LENGTH = 40
+
 
 @contextmanager
 def _asking(repo: str) -> Iterator[None]:
@@ -21,10 +23,14 @@ def _asking(repo: str) -> Iterator[None]:
 
 def list_files(repo: str, revision: str) -> tuple[str, list[str]]:
     """The whole commit that `revision` abbreviates, and its files."""
-    from huggingface_hub import model_info
+    from huggingface_hub import list_repo_commits, model_info
 
     with _asking(repo):
-        info = model_info(repo, revision=revision)
+        # The hub promises to know a commit only by its whole hash, so an abbreviation is looked up.
+        info = model_info(repo, revision=revision if len(revision) == GIT_HASH_LENGTH else None)
+        if not str(info.sha).startswith(revision):
+            matches = [commit.commit_id for commit in list_repo_commits(repo) if commit.commit_id.startswith(revision)]
+            info = model_info(repo, revision=matches[0]) if len(matches) == 1 else info
     if not info.sha or not info.sha.startswith(revision):
         raise ModelError(f"{repo}: the hub answered with commit {info.sha}, but the plan pins {revision}")
     return info.sha, [file.rfilename for file in info.siblings or []]

@@ -16,7 +16,6 @@ from refute.plan.models import FeaturizerSpec, Source
 from refute.receipts.evidence import Weights
 from refute.store import Store
 
-GIT_HASH_LENGTH = 40
 # transformers and diffusers would read what these point to, in place of the file that was hashed.
 REDIRECTING_FILES = ("*.safetensors.index*.json", "adapter_config.json")
 
@@ -82,7 +81,7 @@ class Library:
             authority = "the hub publishes"
         else:
             raise ModelError(f'{source.label}: {name} is not pinned. Add "{name}" = "{digest}" to sha256.')
-        if len(expected) == GIT_HASH_LENGTH:
+        if len(expected) == hub.GIT_HASH_LENGTH:
             data = path.read_bytes()
             digest = hashlib.sha1(b"blob %d\0%b" % (len(data), data)).hexdigest()
         if digest != expected:

@@ -20,7 +20,6 @@ from refute.models.loading import (
     pretrained,
     random_weights,
     reading,
-    tensors_in,
     tokenizer_in,
 )
 from refute.models.texts import TextLimit
@@ -83,7 +82,7 @@ class OpenClip(EmbeddingScorer):
             )
         if not loading.rehearse:
             with reading(path := loading.folder / OPEN_CLIP_WEIGHTS):
-                self.model.load_state_dict(tensors_in(path), strict=True)
+                open_clip.load_checkpoint(self.model, str(path), strict=True)
         self.model.to(self.dtype).eval().requires_grad_(False)
 
     @staticmethod

@@ -23,8 +23,7 @@ def environment() -> dict[str, str]:
 def code(project_root: Path) -> Code:
     package = Path(refute.__file__).parent
     sources = {
-        file.relative_to(package).as_posix(): content_digest(file, file.read_bytes())
-        for file in package.rglob("*.py")
+        file.relative_to(package).as_posix(): content_digest(file, file.read_bytes()) for file in package.rglob("*.py")
     }
     revision = _git(project_root, "rev-parse", "HEAD")
     changes = revision and _git(project_root, "status", "--porcelain", "--untracked-files=no")

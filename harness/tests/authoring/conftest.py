@@ -1,24 +1,20 @@
 import shlex
-import sys
 
 import pytest
 
-from refute.cli import main
 from refute.errors import ModelError
 from refute.models import hub
+from tests.support import command
 
 
 @pytest.fixture
-def refute(tmp_path, monkeypatch, capsys):
+def refute(tmp_path, monkeypatch):
     """Run a command in an empty folder, and require its exit code. Returns all that it printed."""
     monkeypatch.chdir(tmp_path)
 
-    def run(command, *verbatim, code=0):
-        monkeypatch.setattr(sys, "argv", ["refute", *shlex.split(command), *map(str, verbatim)])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        output = "".join(capsys.readouterr())
-        assert stop.value.code == code, output
+    def run(words, *verbatim, code=0):
+        ending, output = command.refute(*shlex.split(words), *verbatim, cwd=".")
+        assert ending == code, output
         assert "Traceback" not in output
         return output
 

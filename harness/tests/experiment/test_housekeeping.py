@@ -5,8 +5,8 @@ from refute.errors import ExperimentError, ReceiptError
 from refute.receipts.runs import write_run
 from refute.receipts.verify import verify_run
 from refute.store import Store
-from tests.receipts.helpers import refute
 from tests.support import projects
+from tests.support.command import refute
 
 
 @pytest.fixture

@@ -49,7 +49,7 @@ def test_features_and_reconstruction_are_those_of_sae_lens(load, case):
         ("standard", {"d_sae": 13}, "has features 12, but its config has 13"),
     ],
 )
-def test_what_cannot_be_honoured_is_refused(load, tmp_path, case, change, message):
+def test_trap_what_cannot_be_honoured_is_refused(load, tmp_path, case, change, message):
     config = shutil.copytree(WRITTEN / case, tmp_path / case) / "cfg.json"
     config.write_text(json.dumps(json.loads(config.read_text()) | change))
     with pytest.raises(ModelError, match=message):

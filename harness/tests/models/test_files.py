@@ -33,7 +33,7 @@ def copy(models, tmp_path):
 @pytest.fixture
 def stand_in(models, tmp_path, monkeypatch):
     """The hub's client, answering from the shrunken models. `downloads` lists what it was asked for."""
-    state = SimpleNamespace(downloads=[], commit=COMMIT, online=True, corrupt=False)
+    state = SimpleNamespace(downloads=[], commit=COMMIT, history=[], online=True, corrupt=False)
 
     def model_info(repo, revision):
         if not state.online:
@@ -41,7 +41,9 @@ def stand_in(models, tmp_path, monkeypatch):
         folder = models / repo.partition("/")[2]
         names = [file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file()]
         others = ["README.md", "pytorch_model.bin", "unet/diffusion_pytorch_model.safetensors", "onnx/model.json"]
-        return SimpleNamespace(sha=state.commit, siblings=[SimpleNamespace(rfilename=name) for name in names + others])
+        return SimpleNamespace(
+            sha=revision or state.commit, siblings=[SimpleNamespace(rfilename=name) for name in names + others]
+        )
 
     def metadata(path):
         return SimpleNamespace(size=path.stat().st_size, etag=hashlib.sha256(path.read_bytes()).hexdigest())
@@ -54,6 +56,9 @@ def stand_in(models, tmp_path, monkeypatch):
 
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(huggingface_hub, "model_info", model_info)
+    monkeypatch.setattr(
+        huggingface_hub, "list_repo_commits", lambda _: [SimpleNamespace(commit_id=one) for one in state.history]
+    )
     monkeypatch.setattr(
         huggingface_hub, "hf_hub_url", lambda repo, name, revision: models / repo.partition("/")[2] / name
     )
@@ -73,6 +78,11 @@ def weights_among(downloads):
 def test_a_short_revision_is_resolved_and_the_hubs_hash_is_recorded(stand_in, models, tmp_path):
     _, weights = library(tmp_path).fetch(FeaturizerSpec(**SAE))
     assert (weights.revision, weights.files) == (COMMIT, projects.pinned(models / "sae")["sha256"])
+
+
+def test_a_short_revision_is_found_in_the_history_once_the_branch_has_moved(stand_in, tmp_path):
+    stand_in.commit, stand_in.history = "b" * 40, ["b" * 40, COMMIT]
+    assert library(tmp_path).fetch(FeaturizerSpec(**SAE))[1].revision == COMMIT
 
 
 def test_a_download_that_differs_from_the_hubs_hash_is_refused(stand_in, tmp_path):

@@ -126,7 +126,7 @@ def test_an_edited_or_skipped_deviation_is_refused(root, deviations):
         open_sealed(root, MAIN)
 
 
-def test_a_clone_with_autocrlf_is_still_sealed(root, deviations):
+def test_trap_a_clone_with_autocrlf_is_still_sealed(root, deviations):
     def git(*arguments):
         identity = ["-c", "user.name=test", "-c", "user.email=test@example.org"]
         environment = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1"}

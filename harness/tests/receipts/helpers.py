@@ -1,46 +1,15 @@
-"""Runs to check, the command that checks them, and the edits that a forger would make."""
+"""Runs to check, and the edits that a forger would make."""
 
 import hashlib
-import io
 import json
-import os
-from contextlib import chdir, redirect_stderr, redirect_stdout
 from pathlib import Path
-from typing import NamedTuple
-from unittest import mock
 
-from refute.cli import main
 from refute.plan.reading import read_plan
 from refute.plan.sealing import open_sealed
 from refute.receipts.runs import write_run
 from tests.support import painted, projects
 
 REPOSITORY = Path(__file__).parents[3]
-
-
-class Said(NamedTuple):
-    code: int
-    text: str
-
-    @property
-    def headline(self):
-        return self.text.splitlines()[0]
-
-
-def refute(*arguments, cwd=os.sep, typed=""):
-    output, errors = io.StringIO(), io.StringIO()
-    with (
-        chdir(cwd),
-        mock.patch("sys.argv", ["refute", *map(str, arguments)]),
-        mock.patch("sys.stdin", io.StringIO(typed)),
-        redirect_stdout(output),
-        redirect_stderr(errors),
-    ):
-        try:
-            main()
-        except SystemExit as ending:
-            return Said(ending.code, output.getvalue() + errors.getvalue())
-    raise AssertionError("the command did not exit")
 
 
 def run_study(root, study):

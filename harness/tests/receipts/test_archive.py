@@ -5,7 +5,8 @@ import zipfile
 import pytest
 
 from refute.receipts import archive
-from tests.receipts.helpers import files_of, refute
+from tests.receipts.helpers import files_of
+from tests.support.command import refute
 
 
 @pytest.fixture

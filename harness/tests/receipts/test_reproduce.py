@@ -12,8 +12,9 @@ from refute.receipts.runs import write_run
 from refute.rules.judge import figures, judge
 from refute.scores import parse_table
 from refute.tabular import write_rows
-from tests.receipts.helpers import files_of, forge, lab_plan, refute, run_study
+from tests.receipts.helpers import files_of, forge, lab_plan, run_study
 from tests.support import projects
+from tests.support.command import refute
 
 
 @pytest.fixture(scope="module")

@@ -9,8 +9,9 @@ from refute.receipts.runs import write_run
 from refute.receipts.verify import image_hashes
 from refute.signing import EXTRA_MODULES
 from refute.verdict import Judgement, Verdict
-from tests.receipts.helpers import REPOSITORY, edit_json, forge, recompute_sums, refute, run_study
+from tests.receipts.helpers import REPOSITORY, edit_json, forge, recompute_sums, run_study
 from tests.support import painted, projects
+from tests.support.command import refute
 
 OWN_RULE = """
 import pathlib

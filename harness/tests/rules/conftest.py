@@ -1,16 +1,16 @@
 import shutil
-import sys
 from dataclasses import replace
+from functools import partial
 from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from refute.cli import main
 from refute.plan.reading import read_plan
 from refute.scores import ScoreTable
 from refute.tabular import write_rows
+from tests.support import command
 
 ROOT = Path(__file__).parents[3]
 STUDIES = {
@@ -96,13 +96,5 @@ def add_plan(project):
 
 
 @pytest.fixture
-def refute(monkeypatch, capsys):
-    """Run the command in this process: its exit code, and all that it printed."""
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["refute", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code, "".join(capsys.readouterr())
-
-    return run
+def refute():
+    return partial(command.refute, cwd=".")

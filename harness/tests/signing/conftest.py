@@ -4,9 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.receipts.helpers import amendment_of, lab_plan, refute, run_study
+from tests.receipts.helpers import amendment_of, lab_plan, run_study
 from tests.signing.stand_in import StandIn
 from tests.support import projects
+from tests.support.command import refute
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,10 @@ from refute.plan.sealing import open_sealed, seal_plan
 from refute.receipts.runs import read_receipt
 from refute.signing import plan_anchor, services
 from refute.signing.log import Log, anchor_paths
-from tests.receipts.helpers import edit_json, lab_plan, refute, run_study
+from tests.receipts.helpers import edit_json, lab_plan, run_study
 from tests.signing import stand_in
 from tests.support import painted, projects
+from tests.support.command import refute
 
 ENTRIES = "/api/v2/log/entries"
 

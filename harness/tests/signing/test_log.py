@@ -14,9 +14,10 @@ from refute.plan.deviations import record_deviation
 from refute.plan.sealing import open_sealed
 from refute.signing import keys, merkle
 from refute.signing.log import Log
-from tests.receipts.helpers import REPOSITORY, edit_json, files_of, lab_plan, refute, run_study
+from tests.receipts.helpers import REPOSITORY, edit_json, files_of, lab_plan, run_study
 from tests.signing import stand_in
 from tests.support import projects
+from tests.support.command import refute
 
 APPEND = """
 import sys

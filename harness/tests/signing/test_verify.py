@@ -12,9 +12,10 @@ from hypothesis import strategies as st
 from refute.plan.deviations import record_deviation
 from refute.plan.sealing import open_sealed
 from refute.signing.log import Log, anchor_paths, read_anchor
-from tests.receipts.helpers import edit_json, files_of, forge, lab_plan, recompute_sums, refute, run_study
+from tests.receipts.helpers import edit_json, files_of, forge, lab_plan, recompute_sums, run_study
 from tests.signing.stand_in import StandIn
 from tests.support import projects
+from tests.support.command import refute
 
 EVERY_LEVEL = "lab/crops: verified (intact, signed, anchored, seeds drawn from the plan's anchor)"
 
@@ -168,7 +169,7 @@ def test_a_submission_that_left_no_anchor_is_reported(author):
 
 @pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
 @pytest.mark.parametrize("our_attributes", [True, False])
-def test_everything_verifies_in_a_clone_made_with_autocrlf(finished, tmp_path, our_attributes):
+def test_trap_everything_verifies_in_a_clone_made_with_autocrlf(finished, tmp_path, our_attributes):
     if not our_attributes:
         (finished.log / ".gitattributes").unlink()
     git = ["git", "-c", "core.autocrlf=true", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]

@@ -35,7 +35,7 @@ def test_equal_sizes_give_the_binomial_tail(count):
     assert sign_flip_p(signs, 7) == pytest.approx(expected, abs=1e-12 if count <= 20 else 0.01)
 
 
-def test_sampled_p_is_never_zero():
+def test_trap_sampled_p_is_never_zero():
     assert sign_flip_p(np.full(60, 5.0), 0) == 1 / (SAMPLED_FLIPS + 1) == smallest_p(60)
 
 
@@ -45,12 +45,12 @@ def test_smallest_exact_p(count):
 
 
 @pytest.mark.parametrize("count", [2, 20, 21, 60])
-def test_all_zero_differences_give_p_of_one(count):
+def test_trap_all_zero_differences_give_p_of_one(count):
     assert sign_flip_p(np.zeros(count), 0) == 1
     assert sign_flip_p(np.full(count, 0.1 + 0.2 - 0.3), 0) == 1
 
 
-def test_a_tie_with_a_control_is_not_rank_one():
+def test_trap_a_tie_with_a_control_is_not_rank_one():
     assert rank(0.1 + 0.2, [0.3, -1]) == 2
     assert rank(0.3 + 1e-8, [0.3, -1]) == 1
     assert rank(1, [1, 1, 2, 0]) == 4
