@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from refute.errors import PlanError
 from refute.models import hub
 from refute.models.layouts import SAE_FOLDERS, layout
-from refute.models.library import GIT_HASH_LENGTH, Library
+from refute.models.library import Library
 from refute.plan.models import FeaturizerSpec, Source
 from refute.plan.reading import Document
 
@@ -81,7 +81,7 @@ def pinned(section: Document, spec_type: type[Source], library: Library) -> Docu
         hashes = {name: digests[name] for name in names}
     pins: Document = {}
     for name, digest in hashes.items():
-        pins.setdefault("git_blob" if len(digest) == GIT_HASH_LENGTH else "sha256", {})[name] = digest
+        pins.setdefault("git_blob" if len(digest) == hub.GIT_HASH_LENGTH else "sha256", {})[name] = digest
     return section | pins
 
 

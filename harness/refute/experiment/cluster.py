@@ -23,7 +23,7 @@ from refute.store import Store
 try:
     import ray
 except ModuleNotFoundError:
-    raise ExperimentError("--refute-ray needs Ray. Install this package with its extra `ray`.") from None
+    raise ExperimentError("--refute-ray needs an extra. In a clone of refute: pip install '.[ray]'") from None
 
 CHUNK_BYTES = 64 * 2**20
 # An actor encodes one job's images while its device works on the next.

@@ -16,4 +16,4 @@ class SigningError(RefuteError):
 
 def require_extra() -> None:
     if not all(map(find_spec, EXTRA_MODULES)):
-        raise SigningError("signatures and anchors need an extra: pip install 'pytest-refute[sign]'")
+        raise SigningError("signatures and anchors need an extra. In a clone of refute: pip install '.[sign]'")

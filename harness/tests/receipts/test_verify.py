@@ -185,7 +185,7 @@ def test_verify_needs_no_model_library_and_no_extra_but_a_key_asks_for_it(origin
     assert without("verify", original).returncode == 0
     for arguments in [("verify", original, "--key", "key.pub"), ("sign",), ("anchor",)]:
         refused = without(*arguments)
-        assert (refused.returncode, "pip install 'pytest-refute[sign]'" in refused.stderr) == (12, True)
+        assert (refused.returncode, "pip install '.[sign]'" in refused.stderr) == (12, True)
 
 
 def test_a_path_that_is_no_run_says_what_one_is(original, tmp_path):
