@@ -101,6 +101,7 @@ class Cluster:
         self.library = library
         self.setup_seconds, self.peak_bytes = 0.0, 0
         self._resident: list[Model] | None = None
+        self._closed = False
         try:
             # The workers run this very code, whatever they have installed.
             code = {"py_modules": [str(Path(refute.__file__).parent)]}
@@ -139,6 +140,7 @@ class Cluster:
         self._resident = list(models)
 
     def close(self) -> None:
+        self._closed = True
         self._idle.put(None)
         cleaning = [remote.actor.clean_up.remote() for remote in self._started if remote not in self._lost]
         if cleaning:
@@ -157,7 +159,11 @@ class Cluster:
                 self._idle.put(remote)
 
     def _lose(self, remote: _Remote, cause: Exception) -> None:
-        if self._lost.setdefault(remote, str(cause)) and len(self._lost) == len(self._remotes):
+        said = f"{type(cause).__name__}: {cause}"
+        # Each of its jobs finds it gone, and only the first says so.
+        if self._lost.setdefault(remote, said) is said and not self._closed:
+            print("refute: a Ray worker was lost. Any others take its work.", file=sys.stderr)
+        if len(self._lost) == len(self._remotes):
             self._idle.put(None)
 
     def _do(self, job: Job, inputs: Inputs | None) -> Output:
@@ -173,7 +179,6 @@ class Cluster:
             except ray.exceptions.RayTaskError as error:
                 raise error.cause from None
             except ray.exceptions.RayError as cause:
-                print("refute: a Ray worker was lost. The others take its work.", file=sys.stderr)
                 self._lose(remote, cause)
             else:
                 self.peak_bytes = max(self.peak_bytes, peak)

@@ -50,6 +50,13 @@ def require_finite(finite: Sequence[bool], labels: Sequence[str], what: str) -> 
             )
 
 
+def _describe(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    # The number of threads changes the order of some sums, and so the last bits.
+    return f"cpu x{torch.get_num_threads()}" if device.type == "cpu" else device.type
+
+
 def choose_path(
     model: Model,
     device: torch.device,
@@ -76,7 +83,7 @@ def choose_path(
         fast, why_stock = None, "the fast path was out of tolerance"
     return fast, Maker(
         model=model.section,
-        device=torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
+        device=_describe(device),
         precision=str(dtypes[fast is None]).removeprefix("torch."),
         batch=batch,
         path="fast" if fast else "stock",

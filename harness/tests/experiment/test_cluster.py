@@ -12,6 +12,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+import torch
 
 from refute.errors import ExperimentError
 from refute.experiment.session import Experiment
@@ -64,6 +65,16 @@ def cluster(monkeypatch, tmp_path):
                 node.stdout.close()
 
 
+@pytest.fixture
+def one_thread():
+    """As each worker has: the number of threads changes the last bits."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
+@pytest.mark.usefixtures("one_thread")
 def test_a_cluster_that_loses_a_worker_midway_gives_the_serial_runs_scores(
     cluster, study, models, tmp_path, monkeypatch
 ):

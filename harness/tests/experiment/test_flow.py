@@ -67,7 +67,9 @@ def test_trap_a_zero_strength_arm_is_its_baseline_bit_for_bit_also_after_a_resum
     next(tmp_path.glob(f"artifacts/_store/images/*/{rows(first)[0]['image']}.png")).unlink()
     resumed = study(plan)
     assert (resumed.evidence.effort.images_made, resumed.files["scores.csv"]) == (5, first.files["scores.csv"])
-    assert all(maker.batch and maker.device == "cpu" for maker in resumed.evidence.makers.values())
+    assert all(
+        maker.batch and maker.device == f"cpu x{torch.get_num_threads()}" for maker in resumed.evidence.makers.values()
+    )
 
 
 def test_padded_batches_give_each_arm_its_own_image_and_score(study, models, rows):

@@ -27,6 +27,8 @@ def steady(value, key=""):
         return [steady(part) for part in value]
     if key.endswith("_at") or key == "run":
         return "<time>"
+    if key == "device":
+        return value.split()[0]
     if isinstance(value, str) and len(value) == 64 and " " not in value:
         return "<sha256>"
     return round(value, 6) if isinstance(value, float) else value
