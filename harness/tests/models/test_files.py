@@ -49,10 +49,10 @@ def stand_in(models, tmp_path, monkeypatch):
         return SimpleNamespace(size=path.stat().st_size, etag=hashlib.sha256(path.read_bytes()).hexdigest())
 
     def download(repo, name, revision):
-        state.downloads.append(f"{repo.partition('/')[2]}/{name}")
+        state.downloads.append(wanted := f"{repo.partition('/')[2]}/{name}")
         target = hub.snapshot_folder(repo, revision) / name
         target.parent.mkdir(parents=True, exist_ok=True)
-        target.write_bytes((models / state.downloads[-1]).read_bytes() + b"!" * state.corrupt)
+        target.write_bytes((models / wanted).read_bytes() + b"!" * state.corrupt)
 
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(huggingface_hub, "model_info", model_info)
