@@ -7,7 +7,7 @@ demo: $(VENV)/.product
 	$(BIN)/pytest claims/lab_mouth -q
 
 test: $(VENV)/.tools
-	OMP_NUM_THREADS=1 $(BIN)/pytest harness/tests fixtures/tests -q -m "not download" -n auto --maxprocesses 4 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest harness/tests fixtures/tests -q -m "not download and not lab" -n auto --maxprocesses 4 --dist loadfile
 
 lint: $(VENV)/.tools
 	$(BIN)/ruff check

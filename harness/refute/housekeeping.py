@@ -38,7 +38,7 @@ def take_stock(artifacts: Path) -> dict[str, Holding]:
         (stock[RESULTS].kept if wanted else stock[RESULTS].loose).append(path)
     for path in store.folder.glob("images/*/*.png"):
         (stock[IMAGES].kept if path.stem in images else stock[IMAGES].loose).append(path)
-    stock[LEFTOVERS].loose += [*store.folder.glob("*/*/.*.partial"), *store.folder.glob("locks/job-*")]
+    stock[LEFTOVERS].loose += store.folder.glob("*/*/.*.partial")
     stock[LEFTOVERS].loose += artifacts.glob("[!_]*/*/.*.partial")
     stock[LEFTOVERS].loose += [one for one in artifacts.glob(f"{REHEARSALS}/_store-*") if not Store(one).in_use()]
     return stock
@@ -49,7 +49,7 @@ def prune(artifacts: Path) -> int:
     with Store.of(artifacts).exclusive():
         loose = [path for holding in take_stock(artifacts).values() for path in holding.loose]
         freed = size_of(loose)
-        for path in loose:
+        for path in [*loose, *Store.of(artifacts).folder.glob("locks/job-*")]:
             shutil.rmtree(path) if path.is_dir() else path.unlink()
     return freed
 
