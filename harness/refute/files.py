@@ -2,8 +2,10 @@
 
 import hashlib
 import json
+import shutil
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path, PurePath
 
@@ -59,12 +61,22 @@ def decode(data: bytes, path: Path, error: type[RefuteError]) -> str:
         raise error(f"{path}: byte {cause.start} is not UTF-8 text. Save the file as UTF-8.") from None
 
 
+@contextmanager
+def partial_beside(target: Path) -> Iterator[Path]:
+    """A hidden name under which to build a file or folder. What is not renamed away is removed."""
+    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        yield partial
+    finally:
+        if partial.is_dir():
+            shutil.rmtree(partial, ignore_errors=True)
+        elif partial.exists():
+            partial.unlink()
+
+
 def write_atomically(path: Path, data: bytes) -> None:
     """Readers see the old file or the whole new one, whatever happens to this process."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
+    with partial_beside(path) as partial:
         partial.write_bytes(data)
         partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)

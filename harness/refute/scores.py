@@ -73,7 +73,7 @@ def design_rows(
             raise row.error(f"{_name(key)} is already on line {lines[key]}. Keep one row for each image.")
         lines[key] = row.line
         arms.add(key[2])
-        if len(arms) > len(FIXED_ARMS) + plan.controls.count:
+        if len(arms) > plan.arm_count:
             raise row.error(f"{key[2]} is one more random feature than the plan's {plan.controls.count}")
         yield key, row
     if not lines:

@@ -49,7 +49,6 @@ def new(
     from refute.authoring.new_claim import CLAIM, write_claim
     from refute.authoring.pinning import relative
     from refute.errors import PlanError
-    from refute.plan.schema import FIXED_ARMS
 
     here = Path.cwd()
     try:
@@ -59,7 +58,7 @@ def new(
     claim = write_claim(root, choices)
     print("Wrote", *(f"  {relative(path, here)}" for path in claim.files), *claim.notes, sep="\n")
     first, plan = next(iter(claim.plans.items()))
-    pairs, arms = len(plan.data.pairs()), len(FIXED_ARMS) + plan.controls.count
+    pairs, arms = len(plan.data.pairs()), plan.arm_count
     print(f"\n{pairs} pairs x {arms} arms: {pairs * arms:,} test images{', on a GPU' * plan.needs_gpu}.")
     print("Read the plans and change what you like. Then:")
     todo = {

@@ -12,7 +12,7 @@ from refute.experiment.jobs import Arm, Detect, Job, Model, Observe, Render, Rig
 from refute.experiment.runner import run_jobs
 from refute.experiment.session import Experiment
 from refute.pictures import Crop, Detection
-from refute.plan.schema import FIXED_ARMS, Plan
+from refute.plan.schema import Plan
 from refute.receipts.evidence import Reference, Weights
 from refute.store import Entry
 
@@ -54,7 +54,7 @@ class Apparatus:
             self.models[section] = Model(section, source, self.weights[section], {f: plan.files[f] for f in files})
         experiment.keep_only(self.models.values())
         # None for existing images.
-        self.batch = even_batch(len(FIXED_ARMS) + plan.controls.count, plan.model.batch) if plan.model else None
+        self.batch = even_batch(plan.arm_count, plan.model.batch) if plan.model else None
 
     @cached_property
     def _checked(self) -> dict[str, Weights]:

@@ -15,7 +15,7 @@ from refute.models.library import Library
 from refute.models.loading import Loading, quieten_libraries
 from refute.models.scorers import SCORERS
 from refute.models.sites import mask_weights
-from refute.plan.schema import FIXED_ARMS, Plan
+from refute.plan.schema import Plan
 from refute.receipts.evidence import Weights
 
 # A photograph's PNG takes about this share of its raw size.
@@ -46,7 +46,7 @@ def _check_disk(plan: Plan, library: Library) -> None:
     needs = [(hub.cache_folder(), sum(map(library.bytes_to_download, plan.sources.values())), "HF_HOME")]
     # A resumed run needs less than its whole size, and a full disk loses no work, so only a first is checked.
     if plan.model and not (library.store.folder / "images").exists():
-        images = len(plan.data.pairs()) * (len(FIXED_ARMS) + plan.controls.count)
+        images = len(plan.data.pairs()) * plan.arm_count
         needs.append((library.store.folder, int(images * plan.model.size**2 * 3 * PNG_SHARE), "--refute-artifacts"))
     promised: dict[int, int] = {}
     for folder, size, option in needs:

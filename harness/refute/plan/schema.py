@@ -44,6 +44,10 @@ class Plan(BasePlan):
         return self._files
 
     @property
+    def arm_count(self) -> int:
+        return len(FIXED_ARMS) + self.controls.count
+
+    @property
     def first_scorer(self) -> str:
         return next(iter(self.scorers))
 
@@ -150,7 +154,7 @@ class Plan(BasePlan):
     def _fits_the_limits(self) -> Self:
         if len(self.data.prompts) < 2:
             raise ValueError("data.prompts: uncertainty is measured between prompts, so list at least 2")
-        sizes = [("data", self.data, len(FIXED_ARMS) + self.controls.count), ("reference", self.reference, 1)]
+        sizes = [("data", self.data, self.arm_count), ("reference", self.reference, 1)]
         if self.calibration:
             sizes.append(("calibration", self.calibration, 1 + len(self.calibration.strengths)))
         for section, part, arms in sizes:

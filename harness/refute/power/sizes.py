@@ -6,7 +6,7 @@ from itertools import islice
 
 from refute import limits
 from refute.plan.rules import CropThresholds
-from refute.plan.schema import FIXED_ARMS, Plan
+from refute.plan.schema import Plan
 from refute.power.assumptions import Assumptions
 from refute.power.simulation import Truth, verdicts
 from refute.stats import rates
@@ -43,7 +43,7 @@ def suggest(plan: Plan, assumed: Assumptions, truth: Truth, seed: int) -> Iterat
     fewest = max(PROMPT_COUNTS) + 1
     for seeds in sorted({1, 3, len(plan.data.seeds)}):
         for prompts in PROMPT_COUNTS:
-            images = prompts * seeds * (len(FIXED_ARMS) + plan.controls.count)
+            images = prompts * seeds * plan.arm_count
             if prompts >= fewest or images > limits.IMAGES:
                 break
             design = resized(plan, prompts, seeds)

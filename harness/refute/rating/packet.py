@@ -1,8 +1,6 @@
 """Write the folder that raters get. Nothing in it but the pixels depends on which image is steered."""
 
 import os
-import shutil
-import uuid
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +9,7 @@ import jinja2
 import numpy as np
 
 from refute.errors import ExperimentError
-from refute.files import now, write_atomically
+from refute.files import now, partial_beside, write_atomically
 from refute.pictures import decode_png
 from refute.rating import png
 from refute.rating.custody import Custody
@@ -45,8 +43,7 @@ def pack(custody: Custody, out: Path | None = None) -> Packed:
         # Its name does not say which claim to look up.
         packet = (out or custody.artifacts / PACKETS / f"packet-{dossier.register.key[:8]}").resolve()
         _check_destination(packet, key_file, dossier.register.key)
-        partial = packet.with_name(f".{uuid.uuid4().hex}.partial")
-        try:
+        with partial_beside(packet) as partial:
             _write_images(partial / IMAGES, dossier.key, Store.of(custody.artifacts))
             write_atomically(partial / PAGE, _page(dossier).encode())
             custody.keep(dossier)
@@ -54,8 +51,6 @@ def pack(custody: Custody, out: Path | None = None) -> Packed:
             # The page comes first, as it marks the folder as this packet's if the rest is interrupted.
             for file in [partial / PAGE, *sorted((partial / IMAGES).iterdir())]:
                 os.utime(file.replace(packet / file.relative_to(partial)), (MODIFIED, MODIFIED))
-        finally:
-            shutil.rmtree(partial, ignore_errors=True)
     return Packed(packet, key_file, dossier, new_key=register is None)
 
 

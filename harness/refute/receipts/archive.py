@@ -3,7 +3,6 @@
 import re
 import shutil
 import tempfile
-import uuid
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -14,7 +13,7 @@ from typing import Literal
 
 from refute import limits
 from refute.errors import ReceiptError
-from refute.files import canonical
+from refute.files import canonical, partial_beside
 from refute.receipts.runs import receipt_digest
 from refute.receipts.schema import CHECKSUMS, RECEIPT
 from refute.receipts.summary import printable
@@ -121,8 +120,7 @@ def export(exhibit: Exhibit, target: Path | None, *, images: bool) -> tuple[Path
     listed = sorted(run_images(exhibit.run, receipt)) if images else []
     pictures = [path for path in map(exhibit.store.image_path, listed) if path.exists()]
     contents.append(f"{len(pictures):,} of {len(listed):,} images" if images else "no images: --images adds them")
-    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
+    with partial_beside(target) as partial:
         with zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED) as archive:
             archive.writestr(INDEX, Index().to_bytes())
             for name, path in files.items():
@@ -132,8 +130,6 @@ def export(exhibit: Exhibit, target: Path | None, *, images: bool) -> tuple[Path
                 name = path.relative_to(exhibit.store.folder).as_posix()
                 archive.writestr(name, path.read_bytes(), zipfile.ZIP_STORED)
         partial.rename(target)
-    finally:
-        partial.unlink(missing_ok=True)
     return target, contents
 
 

@@ -1,7 +1,5 @@
 """Write run folders, and find them again."""
 
-import shutil
-import uuid
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -9,7 +7,7 @@ from pydantic import TypeAdapter
 
 from refute import limits, project
 from refute.errors import ReceiptError
-from refute.files import canonical, checksum_listing, content_digest, now, read_bytes, sha256
+from refute.files import canonical, checksum_listing, content_digest, now, partial_beside, read_bytes, sha256
 from refute.plan.sealing import SealedPlan
 from refute.receipts import provenance
 from refute.receipts.evidence import Evidence
@@ -108,12 +106,9 @@ def write_run(artifacts: Path, sealed: SealedPlan, result: StudyResult) -> Path:
     digest = content_digest(RECEIPT, files[RECEIPT])
     files[CHECKSUMS] = checksum_listing(receipt.outputs | {RECEIPT: digest})
     run = artifacts / sealed.study / f"{receipt.created_at:%Y%m%dT%H%M%S.%f}Z-{digest[:8]}"
-    partial = run.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
+    with partial_beside(run) as partial:
         for name, data in files.items():
             (partial / name).parent.mkdir(parents=True, exist_ok=True)
             (partial / name).write_bytes(canonical(name, data))
         partial.rename(run)
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
     return run

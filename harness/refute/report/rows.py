@@ -33,7 +33,7 @@ class Rows:
 
     def pairs(self, numbers: Iterable[int], arms: int) -> list[list[Row]]:
         """For each of these pairs, the rows of its first `arms` arms."""
-        data, stride = self.plan.data, len(FIXED_ARMS) + self.plan.controls.count
+        data, stride = self.plan.data, self.plan.arm_count
         numbers = list(numbers)
         lines = [line for number in numbers for line in self._lines[number * stride : number * stride + arms]]
         rows = list(read_rows(b"\n".join([self._header, *lines]), self.path, KEY_COLUMNS))
