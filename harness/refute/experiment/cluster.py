@@ -127,8 +127,9 @@ class Cluster:
         self._idle: Queue[_Remote | None] = Queue()
         self._lost: dict[_Remote, str] = {}
         self._started: list[_Remote] = []
-        for remote in self._remotes:
-            threading.Thread(target=self._await_start, args=(remote,), daemon=True).start()
+        self._awaiting = [threading.Thread(target=self._await_start, args=(one,), daemon=True) for one in self._remotes]
+        for thread in self._awaiting:
+            thread.start()
 
     def load(self, job: Job, cache: PixelCache) -> Inputs | None:
         return job.load(cache, decode=False)
@@ -142,6 +143,9 @@ class Cluster:
     def close(self) -> None:
         self._closed = True
         self._idle.put(None)
+        # No thread may still be inside Ray when it shuts down, or it would break the next connection.
+        for thread in self._awaiting:
+            thread.join()
         cleaning = [remote.actor.clean_up.remote() for remote in self._started if remote not in self._lost]
         if cleaning:
             ray.wait(cleaning, num_returns=len(cleaning), timeout=10)
@@ -150,7 +154,11 @@ class Cluster:
     def _await_start(self, remote: _Remote) -> None:
         """On a busy cluster an actor may wait for long. It gets no job until it runs."""
         try:
-            ray.get(remote.actor.__ray_ready__.remote())
+            ready = remote.actor.__ray_ready__.remote()
+            while not ray.wait([ready], timeout=0.2)[0]:
+                if self._closed:
+                    return
+            ray.get(ready)
         except ray.exceptions.RayError as cause:
             self._lose(remote, cause)
         else:
