@@ -1,0 +1,1 @@
+collect_ignore = ["f5005f4"]

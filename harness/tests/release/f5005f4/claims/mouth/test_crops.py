@@ -1,0 +1,5 @@
+from pytest_refute import CropStudy
+
+
+class TestCrops(CropStudy):
+    plan = "mouth/crops"

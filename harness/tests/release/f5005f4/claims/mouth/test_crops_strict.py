@@ -1,0 +1,5 @@
+from pytest_refute import CropStudy
+
+
+class TestCropsStrict(CropStudy):
+    plan = "mouth/crops_strict"

@@ -1,0 +1,5 @@
+from pytest_refute import WholeImageStudy
+
+
+class TestDarkness(WholeImageStudy):
+    plan = "mouth/darkness"

@@ -1,0 +1,5 @@
+from pytest_refute import HumanStudy
+
+
+class TestHuman(HumanStudy):
+    plan = "mouth/human"
