@@ -8,13 +8,12 @@ import numpy as np
 import pytest
 
 ROOT = Path(__file__).parents[3]
-CASES = ROOT.parent / "shared" / "cases"
+CASES = Path(__file__).parent / "cases"
 EXIT_CODES = {"PASS": 0, "FAIL": 1, "INCONCLUSIVE": 10, "INVALID": 11}
 NAMES = ["main_pass", "main_planted", "main_weak_seed"]
 NAMES += ["crops_coverage", "crops_disagree", "crops_pass", "crops_planted", "crops_rival"]
 
 
-@pytest.mark.skipif(not CASES.is_dir(), reason="the tables with known answers are not in ../shared/cases")
 @pytest.mark.parametrize("name", NAMES)
 def test_tables_with_independently_computed_answers(name, project, refute):
     answers = json.loads((CASES / "expected.json").read_text())
