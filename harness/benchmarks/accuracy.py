@@ -12,16 +12,16 @@ from PIL import Image
 from pinned import AMENDMENT_2, AMENDMENT_3, ARMS, CUDA, MAIN
 from torchvision.ops import box_iou
 
-from refute.experiment import audit
+from refute.base.pictures import Crop
+from refute.compute import audit
 from refute.fast.generator import FastGenerator
 from refute.fast.grounding_dino import FastGroundingDino
 from refute.fast.towers import FastOwl, FastScorer
 from refute.fast.vae import Decoder
 from refute.models.detectors import DETECTORS, Candidates
-from refute.models.generator import Generator
+from refute.models.generators.unet import Generator
 from refute.models.scorers import SCORERS
 from refute.models.sites import Steering, mask_weights
-from refute.pictures import Crop
 
 COMPARED = 8
 TEXTS = [MAIN.measure.positive, MAIN.measure.negative]

@@ -18,11 +18,11 @@ import torch
 from pinned import AMENDMENT_2, AMENDMENT_3, ARMS, CUDA, MAIN
 from torch.nn.functional import normalize
 
+from refute.base.pictures import Detection
 from refute.models.detectors import DETECTORS
-from refute.models.generator import Generator
+from refute.models.generators.unet import Generator
 from refute.models.scorers import SCORERS
 from refute.models.sites import mask_weights
-from refute.pictures import Detection
 
 BATCH_SIZES = (8, ARMS, 2 * ARMS)
 TEXTS = [MAIN.measure.positive, MAIN.measure.negative]

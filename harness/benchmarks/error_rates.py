@@ -16,7 +16,7 @@ from typing import NamedTuple
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from refute.files import json_digest
+from refute.base.files import json_digest
 from refute.plan.reading import read_plan
 from refute.plan.schema import Plan
 from refute.power.assumptions import Assumptions

@@ -19,7 +19,7 @@ from refute.fast import towers
 from refute.models.library import Library
 from refute.models.loading import Loading
 from refute.models.scorers import Siglip
-from refute.store import Store
+from refute.receipts.store import Store
 
 spec, texts = AMENDMENT_3.scorers["siglip"], [AMENDMENT_3.measure.negative, AMENDMENT_3.measure.positive]
 with tempfile.TemporaryDirectory() as store, torch.no_grad():

@@ -18,10 +18,10 @@ from pathlib import Path
 import lab_project
 import pytest
 
-from refute.experiment.startup import HEAVY_MODULES
+from refute.compute.startup import HEAVY_MODULES
 from refute.receipts.runs import find_runs, read_receipt
-from refute.receipts.verify import verify_run
-from refute.store import Store
+from refute.receipts.store import Store
+from refute.verify.run import verify_run
 
 PRELOADED = [*HEAVY_MODULES, "diffusers.pipelines.stable_diffusion_xl.pipeline_stable_diffusion_xl"]
 

@@ -16,12 +16,12 @@ import numpy as np
 from lab_validation_measure import MASKS, Arrays, load, stated_plan
 from matplotlib.figure import Figure
 
-from refute.experiment.controls import matched_controls
 from refute.plan.schema import FIXED_ARMS, Plan
 from refute.power.display import COLOURS, rate_with_interval
 from refute.power.sizes import FALSE_PASS_RATE
 from refute.rules.judge import judge
-from refute.scores import Floats, ScoreTable, control_arm
+from refute.rules.table import Floats, ScoreTable, control_arm
+from refute.study.controls import matched_controls
 from refute.verdict import Outcome, Verdict
 
 # In the reader's units: 0 is shut and 1 is wide open. Fixed before any verdict was seen.

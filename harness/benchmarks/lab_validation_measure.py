@@ -19,17 +19,17 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from refute.experiment.apparatus import TEST, Apparatus
-from refute.experiment.controls import BASELINE
-from refute.experiment.jobs import Arm
-from refute.experiment.measuring import study_columns, whole_image_columns
-from refute.experiment.session import Experiment
-from refute.experiment.settings import Settings
-from refute.files import json_digest
+from refute.base.files import json_digest
+from refute.base.pictures import decode_png
+from refute.compute.jobs import Arm
+from refute.compute.session import Session
+from refute.compute.settings import Settings
 from refute.lab.reader import read
-from refute.pictures import decode_png
 from refute.plan.reading import read_plan
 from refute.plan.schema import Plan
+from refute.study.controls import BASELINE
+from refute.study.experiment import TEST, Experiment
+from refute.study.measuring import study_columns, whole_image_columns
 
 ROOT = Path(__file__).parents[2]
 FORMAT = 1
@@ -48,9 +48,9 @@ def stated_plan(study: str) -> Plan:
 
 
 @cache
-def experiment(folder: str, device: str) -> Experiment:
+def session(folder: str, device: str) -> Session:
     torch.set_num_threads(1)
-    return Experiment(Settings(Path(tempfile.mkdtemp(dir=folder)), device), ROOT)
+    return Session(Settings(Path(tempfile.mkdtemp(dir=folder)), device), ROOT)
 
 
 def measure(job: tuple[int, str], folder: str, device: str, size: int) -> tuple[str, Arrays]:
@@ -61,8 +61,8 @@ def measure(job: tuple[int, str], folder: str, device: str, size: int) -> tuple[
     # One batch holds the whole chunk.
     model = plan.model.model_copy(update={"batch": 1 + FAKES_PER_CHUNK + size})
     together = plan.model_copy(update={"model": model, "controls": plan.controls.model_copy(update={"count": size})})
-    apparatus = Apparatus(experiment(folder, device), together, f"{mask} {chunk}")
-    reference, active = apparatus.reference()
+    experiment = Experiment(session(folder, device), together, f"{mask} {chunk}")
+    reference, active = experiment.reference()
     assert active
     claimed = [part.feature for claim in CLAIMS if (part := stated_plan(f"{claim}/crops").intervention)]
     shuffled = np.random.default_rng(0).permutation(len(active)).tolist()
@@ -73,12 +73,12 @@ def measure(job: tuple[int, str], folder: str, device: str, size: int) -> tuple[
     arms = [Arm(f"planted_{seed}", magnitude, random=(seed, 0)) for seed in fakes]
     arms += [Arm(f"feature_{feature}", magnitude, feature) for feature in features]
 
-    units = apparatus.render(plan.data.pairs(), [BASELINE, *arms], TEST)
-    whole = whole_image_columns(apparatus, units, TEST)
-    columns = {name: cells for name, cells in study_columns(apparatus, units, TEST).items() if "box_" not in name}
+    units = experiment.render(plan.data.pairs(), [BASELINE, *arms], TEST)
+    whole = whole_image_columns(experiment, units, TEST)
+    columns = {name: cells for name, cells in study_columns(experiment, units, TEST).items() if "box_" not in name}
     columns |= whole | {"true_mouth": [], "true_size": []}
     for unit in units:
-        pngs = map(apparatus.experiment.store.read_image, unit.images.values())
+        pngs = map(experiment.session.store.read_image, unit.images.values())
         pixels = np.stack([np.asarray(decode_png(png)) for png in pngs])
         reading = read(torch.from_numpy(pixels).permute(0, 3, 1, 2))
         columns["true_mouth"] += reading.mouth.tolist()
@@ -86,7 +86,7 @@ def measure(job: tuple[int, str], folder: str, device: str, size: int) -> tuple[
     shape = (len(plan.data.prompts), len(plan.data.seeds), 1 + len(arms))
     arrays = {name: np.array(cells, np.float32).reshape(shape) for name, cells in columns.items()}
     paths = sorted(
-        {f"{entry.maker['model']}: {entry.maker['path']}" for *_, entry in apparatus.ledger.used if entry.maker}
+        {f"{entry.maker['model']}: {entry.maker['path']}" for *_, entry in experiment.ledger.used if entry.maker}
     )
     steered = np.array([-seed for seed in fakes] + features)
     return f"{mask}.{chunk}", arrays | {"steered": steered, "active": np.array(active), "paths": np.array(paths)}

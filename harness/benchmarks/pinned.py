@@ -10,11 +10,11 @@ from refute.models.library import Library
 from refute.models.loading import Loading, quieten_libraries
 from refute.plan.models import Source
 from refute.plan.sealing import open_sealed
-from refute.store import Store
+from refute.receipts.store import Store
 
 ROOT = Path(__file__).parents[2]
 MAIN, AMENDMENT_2, AMENDMENT_3 = (
-    open_sealed(ROOT, f"feature_7446/{study}").steering for study in ("main", "amendment_2", "amendment_3")
+    open_sealed(ROOT, f"feature_7446/{study}").scored_plan for study in ("main", "amendment_2", "amendment_3")
 )
 ARMS = 3 + MAIN.controls.count
 IMAGES = ARMS * len(MAIN.data.pairs())

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from refute import project
 from refute.authoring import writing
-from refute.errors import PlanError
+from refute.base import project
+from refute.base.errors import PlanError
 from refute.plan.schema import Plan
 from refute.plan.sealing import SealedPlan
 

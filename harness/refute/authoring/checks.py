@@ -4,14 +4,15 @@ import inspect
 import io
 from pathlib import Path
 
-from refute import project, usercode
-from refute.errors import PlanError
-from refute.experiment import manifest
+from refute.base import project, usercode
+from refute.base.errors import PlanError
+from refute.base.pictures import open_picture
 from refute.models.library import Library
-from refute.pictures import open_picture
 from refute.plan.base import BasePlan
 from refute.plan.schema import Plan
-from refute.store import Store
+from refute.receipts.store import Store
+from refute.rules.judge import listed_checks
+from refute.study import manifest
 
 METHODS = {"featurizer": "encode", "scorers": "similarity", "detector": "detect", "detector_2": "detect"}
 
@@ -21,6 +22,7 @@ def check_before_sealing(root: Path, plan: BasePlan) -> list[str]:
     if not isinstance(plan, Plan):
         return []
     unchecked = []
+    listed_checks(plan)
     for reference in plan.rules.own.values():
         _check_call(plan, reference, "table", "plan", "scorer", "arm")
     library = Library(Store.of(project.artifacts_folder(root)), root, None)

@@ -2,15 +2,15 @@
 
 from pathlib import Path
 
-from refute import limits
 from refute.authoring.choices import Choices
 from refute.authoring.pinning import relative
-from refute.errors import PlanError, TableError
-from refute.files import decode, read_bytes
+from refute.base import limits
+from refute.base.errors import PlanError, TableError
+from refute.base.files import decode, read_bytes
+from refute.base.tabular import fold, read_rows
 from refute.plan.reading import Document
 from refute.plan.schema import FIXED_ARMS
-from refute.scores import KEY_COLUMNS, arm_of, prompt_of
-from refute.tabular import fold, read_rows
+from refute.rules.table import KEY_COLUMNS, arm_of, prompt_of
 
 CONTROLS = {"strict": 99, "published": 20}
 MASKS = {"centre": {"box": [0.25, 0.25, 0.75, 0.75]}, "center": {"box": [0.25, 0.25, 0.75, 0.75]}, "full": {}}

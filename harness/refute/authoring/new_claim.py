@@ -4,16 +4,16 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from refute import project
 from refute.authoring import pinning, writing
 from refute.authoring.choices import Choices, Preset, StudyName
 from refute.authoring.design import design
-from refute.errors import ModelError, PlanError
+from refute.base import project
+from refute.base.errors import ModelError, PlanError
 from refute.models.library import Library
 from refute.plan.models import DetectorSpec, FeaturizerSpec, GeneratorSpec, ScorerSpec
 from refute.plan.reading import Document, merge, validate
 from refute.plan.schema import Plan
-from refute.store import Store
+from refute.receipts.store import Store
 
 MODELS, CLAIM = "_models.toml", "_claim.toml"
 TITLES = {
@@ -130,7 +130,7 @@ def _steered_models(choices: Choices, preset: Document, site: str, library: Libr
 
 
 def _check_width(model: GeneratorSpec, site: str, width: int, library: Library) -> None:
-    from refute.models.generator import describe_site
+    from refute.models.generators.unet import describe_site
 
     if (site_width := describe_site(model, library.fetch_small(model), site)[0]) != width:
         raise PlanError(f"--sae has width {width}, but {site} has width {site_width}. Name its block with --site.")

@@ -6,7 +6,7 @@ from pathlib import Path, PurePosixPath
 
 from pydantic import ValidationError
 
-from refute.errors import PlanError
+from refute.base.errors import PlanError
 from refute.models import hub
 from refute.models.layouts import SAE_FOLDERS, layout
 from refute.models.library import Library

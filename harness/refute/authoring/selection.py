@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from refute import project
-from refute.errors import PlanError
+from refute.base import project
+from refute.base.errors import PlanError
 
 
 def named_studies(argument: str) -> list[tuple[Path, str]]:

@@ -9,8 +9,8 @@ from typing import Any
 
 import tomlkit
 
-from refute import project
-from refute.errors import PlanError
+from refute.base import project
+from refute.base.errors import PlanError
 from refute.plan.base import BasePlan
 from refute.plan.reading import Document
 from refute.plan.schema import Plan

@@ -8,7 +8,7 @@ import sys
 import typer
 
 from refute import __version__
-from refute.errors import RefuteError
+from refute.base.errors import RefuteError
 from refute.verdict import Verdict
 
 

@@ -3,6 +3,7 @@ from typing import Annotated
 
 import typer
 
+from refute.base.errors import SigningError
 from refute.cli._options import Artifacts
 from refute.cli.sign import PrivateKey, signed_log
 
@@ -37,7 +38,7 @@ def anchor(
     from refute.signing.services import Services
 
     if not trusted_root or not signing_config:
-        raise signing.SigningError(WHERE)
+        raise SigningError(WHERE)
     services = Services.read(signing_config, Trust.read(trusted_root).root)
     with signed_log(private_key, artifacts) as keeper:
         anchoring = Anchoring(keeper, services)
@@ -46,7 +47,7 @@ def anchor(
             proposal = anchoring.propose()
             print(*anchoring.disclosure(proposal), sep="\n")
             if not yes and not typer.confirm("Publish them?"):
-                raise signing.SigningError("nothing was published")
+                raise SigningError("nothing was published")
             logged = anchoring.submit(proposal)
         print(f"Anchored at {logged}." if logged else "Everything is anchored already. Nothing was sent.")
         for study in anchoring.place_plan_anchors():

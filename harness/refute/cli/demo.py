@@ -18,7 +18,7 @@ def demo(
     import subprocess
     import sys
 
-    from refute.demo import copy_demo
+    from refute.authoring.demo import copy_demo
 
     copy_demo(folder, claim)
     print(f"cd {folder} && pytest claims/{claim}", flush=True)

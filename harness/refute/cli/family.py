@@ -17,9 +17,9 @@ def family(
     artifacts: Artifacts = None,
 ) -> None:
     """Holm-adjust the rank p-values of a study's family. The exit code is the gravest member's verdict."""
-    from refute import project
-    from refute.rules.family import adjust
+    from refute.base import project
     from refute.verdict import gravest
+    from refute.verify.family import adjust
 
     root, study = project.locate_study(study)
     stated, members = adjust(root, study, project.artifacts_folder(root, artifacts))

@@ -18,17 +18,17 @@ def judge(
     as_json: Annotated[bool, typer.Option("--json", help="Print the findings as JSON.")] = False,
 ) -> None:
     """Apply a sealed plan's rules to a score table from anywhere. The exit code is the verdict."""
-    from refute import project
-    from refute.errors import RefuteError
+    from refute.base import project
+    from refute.base.errors import RefuteError
     from refute.plan.sealing import open_sealed
     from refute.rules import judge as rules
-    from refute.scores import read_table
+    from refute.rules.table import read_table
     from refute.verdict import Judgement, Verdict, verdict_lines
 
     figures = {}
     try:
         root, study = project.locate_study(study)
-        plan = open_sealed(root, study).steering
+        plan = open_sealed(root, study).scored_plan
         table = read_table(scores, plan)
         judgement, figures = rules.judge(table, plan), rules.figures(table, plan)
     except RefuteError as error:

@@ -45,10 +45,10 @@ def new(
 ) -> None:
     """Write a claim's plans and test modules, with every model pinned. Nothing is overwritten."""
     choices = Choices(**locals())
-    from refute import project
     from refute.authoring.new_claim import CLAIM, write_claim
     from refute.authoring.pinning import relative
-    from refute.errors import PlanError
+    from refute.base import project
+    from refute.base.errors import PlanError
 
     here = Path.cwd()
     try:

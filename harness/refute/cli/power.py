@@ -40,8 +40,8 @@ def power(
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from tqdm import tqdm
 
-    from refute import project
-    from refute.errors import PlanError, RefuteError
+    from refute.base import project
+    from refute.base.errors import PlanError, RefuteError
     from refute.plan.reading import read_plan
     from refute.plan.schema import Plan
     from refute.power import display

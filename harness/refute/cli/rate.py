@@ -17,7 +17,7 @@ def register(app: typer.Typer) -> None:
 
 
 def _custody(study: str, artifacts: Path | None) -> "Custody":
-    from refute import project
+    from refute.base import project
     from refute.plan.sealing import open_sealed
     from refute.rating.custody import Custody
     from refute.rating.key import human_plan
@@ -68,8 +68,8 @@ def score(
     artifacts: Artifacts = None,
 ) -> None:
     """Record raters' answers and, once all are in, score them. The exit code is the verdict."""
-    from refute import project
-    from refute.errors import Awaiting
+    from refute.base import project
+    from refute.base.errors import Awaiting
     from refute.rating import intake
     from refute.rating.summary import figure_lines
     from refute.receipts.runs import write_run

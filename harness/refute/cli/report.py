@@ -20,8 +20,8 @@ def report(
     ] = False,
 ) -> None:
     """Check the runs again, then rebuild each claim's report.html and the index of all claims."""
-    from refute import project
-    from refute.errors import ReceiptError
+    from refute.base import project
+    from refute.base.errors import ReceiptError
     from refute.report import claims_with_runs, write_claim_report, write_index
 
     folder = artifacts.expanduser().resolve() if artifacts else project.artifacts_folder(project.find_root(Path.cwd()))

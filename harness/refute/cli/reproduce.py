@@ -25,12 +25,12 @@ def reproduce(
     """Remake and rescore a sample of a run here. Exits 0 if it agrees, 1 if it differs, 10 if in doubt."""
     import secrets
 
-    from refute import project
-    from refute.errors import PlanError
-    from refute.receipts.archive import open_exhibit
-    from refute.receipts.summary import printable
+    from refute.base import project
+    from refute.base.errors import PlanError
     from refute.reproduce import sample
     from refute.verdict import Verdict
+    from refute.verify.archive import open_exhibit
+    from refute.verify.summary import printable
 
     root = Path.cwd()
     with suppress(PlanError):

@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
+from refute.base.errors import PlanError
 from refute.cli._options import Artifacts, Device, Models
-from refute.errors import PlanError
 
 # Screening makes thousands of images that no receipt needs, so they are kept apart from the store.
 FOLDER = "_screen"
@@ -39,12 +39,13 @@ def screen(
     ] = None,
 ) -> None:
     """Rank features for a claim's text pair, on its calibration prompts only. Exploratory: there is no verdict."""
-    from refute import project, screening
+    from refute.authoring import screening
     from refute.authoring.pinning import relative
     from refute.authoring.selection import named_studies
-    from refute.experiment.session import Experiment
-    from refute.experiment.settings import Settings
-    from refute.files import write_atomically
+    from refute.base import project
+    from refute.base.files import write_atomically
+    from refute.compute.session import Session
+    from refute.compute.settings import Settings
     from refute.plan.reading import read_plan
     from refute.plan.schema import Plan
 
@@ -57,16 +58,16 @@ def screen(
     chosen = None if features is None else _features(features, plan.featurizer.features)
     artifacts = project.artifacts_folder(root, artifacts)
     settings = Settings(artifacts / FOLDER, device or ("cuda" if plan.needs_gpu else "cpu"), models, ray=ray)
-    with Experiment(settings, root) as experiment:
+    with Session(settings, root) as session:
         ranking = screening.screen(
-            experiment,
+            session,
             plan,
             features=chosen,
             strength=strength,
             finalists=top,
             say=lambda line: print(line, file=sys.stderr),
         )
-        ranking.contact_sheet(experiment.store, top).save(sheet := io.BytesIO(), "PNG")
+        ranking.contact_sheet(session.store, top).save(sheet := io.BytesIO(), "PNG")
     claim, study_name = project.split_study(study)
     table = artifacts / claim / f"screen_{study_name}.csv"
     write_atomically(table, ranking.table())

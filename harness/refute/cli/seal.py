@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from refute.errors import SealError
+from refute.base.errors import SealError
 
 
 def register(app: typer.Typer) -> None:
@@ -45,8 +45,8 @@ def seal(
 
 
 def _seal(studies: list[tuple[Path, str]]) -> None:
-    from refute import project
     from refute.authoring.checks import check_before_sealing
+    from refute.base import project
     from refute.plan.reading import read_plan
     from refute.plan.schema import Plan
     from refute.plan.sealing import open_sealed, seal_plan
@@ -78,7 +78,7 @@ def _seal(studies: list[tuple[Path, str]]) -> None:
 
 def _parents_first(studies: list[tuple[Path, str]]) -> list[tuple[Path, str]]:
     """A parent's hash covers its own pins, so pins that are right cannot form a cycle."""
-    from refute import project
+    from refute.base import project
     from refute.plan.reading import read_plan
     from refute.plan.sealing import plan_digest
 

@@ -39,7 +39,8 @@ def sign(private_key: PrivateKey = None, artifacts: Artifacts = None) -> None:
 @contextmanager
 def signed_log(private_key: Path | None, artifacts: Path | None) -> Iterator[Keeper]:
     """The log, locked and up to date. If anything had to be left out of it, the command ends with an error."""
-    from refute import project, signing
+    from refute import signing
+    from refute.base import project
 
     signing.require_extra()
     from refute.signing.keeper import Keeper

@@ -18,11 +18,11 @@ def stale(
     artifacts: Artifacts = None,
 ) -> None:
     """List every receipt that pins a file or a model, with the command to rerun each."""
-    from refute import project
     from refute.authoring.pinning import relative
-    from refute.errors import ReceiptError
+    from refute.base import project
+    from refute.base.errors import ReceiptError
     from refute.receipts.runs import find_runs, read_receipt
-    from refute.stale import module_of, pins_matching
+    from refute.verify.stale import module_of, pins_matching
 
     here = Path.cwd()
     root = project.find_root(here)

@@ -15,9 +15,10 @@ def store(
     artifacts: Artifacts = None,
 ) -> None:
     """Show what the store of images and scores holds, or prune it."""
-    from refute import housekeeping, project
-    from refute.errors import ReceiptError
-    from refute.limits import MIB
+    from refute.base import project
+    from refute.base.errors import ReceiptError
+    from refute.base.limits import MIB
+    from refute.receipts import housekeeping
 
     folder = artifacts.resolve() if artifacts else project.artifacts_folder(project.find_root(Path.cwd()))
     if not folder.is_dir():

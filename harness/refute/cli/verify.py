@@ -30,9 +30,9 @@ def verify(
 ) -> None:
     """Recheck a run offline. Exits 0 if its verdict is confirmed, whichever that is, 1 if not, 12 if it has none."""
     from refute import signing
-    from refute.receipts import summary
-    from refute.receipts.archive import open_exhibit
-    from refute.receipts.verify import verify_run
+    from refute.verify import summary
+    from refute.verify.archive import open_exhibit
+    from refute.verify.run import verify_run
 
     for option, given, needed, present in [
         ("--min-witnesses", min_witnesses, "--witnesses", witnesses),
@@ -47,7 +47,7 @@ def verify(
     if key:
         signing.require_extra()
         from refute.signing import bundles, checking, keys
-        from refute.signing.log import read_earlier
+        from refute.transparency.log import read_earlier
 
         trust = bundles.Trust.read(trusted_root, witnesses) if trusted_root else None
         sceptic = checking.Sceptic(keys.read_public_key(key), trust, min_witnesses, [*map(read_earlier, since or ())])

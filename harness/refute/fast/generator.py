@@ -11,7 +11,7 @@ from refute.fast.graphs import Graphed
 from refute.fast.layers import upload
 from refute.fast.unet import UNet
 from refute.fast.vae import Decoder
-from refute.models.generator import SDXL, Generator, Rendered, to_pixels
+from refute.models.generators.unet import SDXL, Generator, Rendered, to_pixels
 from refute.models.sites import Steering
 
 EULER_SCHEDULERS = ("EulerAncestralDiscreteScheduler", "EulerDiscreteScheduler")

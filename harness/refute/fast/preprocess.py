@@ -8,9 +8,9 @@ import torch
 from PIL.Image import Resampling
 from torch import Tensor
 
+from refute.base.pictures import Crop
 from refute.fast import require
 from refute.fast.layers import upload
-from refute.pictures import Crop
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,13 @@ from PIL.Image import Resampling
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
+from refute.base.pictures import Crop
 from refute.fast import Unsupported, ops, require
 from refute.fast.graphs import Graphed
 from refute.fast.layers import Block, Dense, FeedForward, Stack, embed_patches, run_blocks, with_modules, working_dtype
 from refute.fast.preprocess import Preprocessor
 from refute.models.detectors import Candidates, Owl
 from refute.models.scorers import OpenClip, Scorer, Siglip
-from refute.pictures import Crop
 
 
 def _autocast(device: torch.device) -> torch.autocast:

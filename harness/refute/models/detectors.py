@@ -10,8 +10,8 @@ from PIL.Image import Image
 from torch import Tensor
 from torchvision.ops import box_convert
 
-from refute import usercode
-from refute.errors import ModelError
+from refute.base import usercode
+from refute.base.errors import ModelError
 from refute.models.loading import (
     Loading,
     image_processor_in,

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
-from refute.errors import ModelError
+from refute.base.errors import ModelError
 
 GIT_HASH_LENGTH = 40
 

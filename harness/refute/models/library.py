@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from refute.errors import ModelError
-from refute.files import json_digest
+from refute.base.errors import ModelError
+from refute.base.files import json_digest
 from refute.models import hub
 from refute.models.layouts import Layout, layout
 from refute.plan.models import FeaturizerSpec, Source
 from refute.receipts.evidence import Weights
-from refute.store import Store
+from refute.receipts.store import Store
 
 # transformers and diffusers would read what these point to, in place of the file that was hashed.
 REDIRECTING_FILES = ("*.safetensors.index*.json", "adapter_config.json")

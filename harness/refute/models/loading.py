@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from refute.errors import ModelError, RefuteError
+from refute.base.errors import ModelError, RefuteError
 
 REHEARSAL_SEED = 0
 VOCABULARIES = ("tokenizer.json", "vocab.json", "vocab.txt", "spiece.model")

@@ -11,8 +11,8 @@ from PIL.Image import Image
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from refute import usercode
-from refute.errors import ModelError
+from refute.base import usercode
+from refute.base.errors import ModelError
 from refute.models.layouts import OPEN_CLIP_CONFIG, OPEN_CLIP_WEIGHTS
 from refute.models.loading import (
     Loading,

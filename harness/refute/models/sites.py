@@ -13,8 +13,8 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from refute.errors import ExperimentError, PlanError
-from refute.pictures import open_picture
+from refute.base.errors import ExperimentError, PlanError
+from refute.base.pictures import open_picture
 from refute.plan.design import Mask
 
 SITE = re.compile(

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sized
 from dataclasses import dataclass
 from typing import Any, Self
 
-from refute.errors import PlanError
+from refute.base.errors import PlanError
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue, model_validator
 
-from refute import limits
-from refute.project import NAME
-from refute.verdict import Check
+from refute.base import limits
+from refute.base.project import NAME
+from refute.base.records import Sha256
 
 
 def _one_line(text: str) -> str:
@@ -33,7 +33,6 @@ def _code_reference(reference: str) -> str:
 Text = Annotated[str, Field(max_length=limits.TEXT_CHARACTERS), AfterValidator(_one_line)]
 Prose = Annotated[str, Field(pattern=r"\S")]
 Name = Annotated[str, Field(pattern=f"^{NAME}$")]
-Sha256 = Annotated[str, Field(pattern="^[0-9a-fA-F]{64}$"), AfterValidator(str.lower)]
 Seed = Annotated[int, Field(ge=0, lt=2**53)]
 Positive = Annotated[float, Field(gt=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -74,10 +73,6 @@ class BasePlan(Section):
     published: dict[str, JsonValue] = {}
     # Outside documents that the receipt cites, by title.
     cites: dict[str, Sha256] = {}
-
-    def checks(self) -> list[Check]:
-        """Everything that must be tested for this plan to get a verdict."""
-        raise NotImplementedError
 
     def named_files(self) -> list[str]:
         """Files of the project, beyond the plan's own text, that the seal must cover."""

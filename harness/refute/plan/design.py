@@ -5,9 +5,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from refute import limits
+from refute.base import limits
+from refute.base.tabular import fold
 from refute.plan.base import ProjectPath, Section, Seed, Share, Text
-from refute.tabular import fold
 
 
 class Prompts(Section):

@@ -6,11 +6,10 @@ from typing import Literal
 
 from pydantic import AwareDatetime
 
-from refute import project
-from refute.errors import SealError
-from refute.files import json_digest, now, write_atomically
-from refute.plan.base import Sha256
-from refute.records import Record
+from refute.base import project
+from refute.base.errors import SealError
+from refute.base.files import json_digest, now, write_atomically
+from refute.base.records import Record, Sha256
 
 
 class Deviation(Record):

@@ -4,8 +4,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from refute import limits
-from refute.plan.base import CodeReference, Positive, ProjectPath, Section, Sha256, Share, Text
+from refute.base import limits
+from refute.base.records import Sha256
+from refute.plan.base import CodeReference, Positive, ProjectPath, Section, Share, Text
 
 Precision = Literal["float32", "float16", "bfloat16"]
 

@@ -11,14 +11,15 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from refute import limits, project
-from refute.errors import PlanError
-from refute.files import decode, read_bytes
-from refute.kinds import plan_type
+from refute.base import limits, project
+from refute.base.errors import PlanError
+from refute.base.files import decode, read_bytes
 from refute.plan.base import BasePlan
+from refute.plan.human import HumanPlan
 from refute.plan.schema import Plan
 
 Document = dict[str, Any]
+PLAN_KINDS: dict[str, type[BasePlan]] = {"steering": Plan, "human": HumanPlan}
 MAX_INHERITED_FILES = 32
 MOST_PROBLEMS = 20
 SHOWN_CHARACTERS = 100
@@ -62,7 +63,9 @@ def validate(layers: list[tuple[Path, Document]], *, draft: bool = False) -> Bas
         document = merge(document, settings)
     if draft and isinstance(document.get("intervention"), dict):
         document = merge({"intervention": {"feature": 0}}, document)
-    model = plan_type(document.get("kind"))
+    kind = document.get("kind", "steering")
+    if not (model := PLAN_KINDS.get(str(kind))):
+        raise PlanError(f"kind is {kind!r} in the plan. Choose from {', '.join(PLAN_KINDS)}. The first is the default.")
     try:
         return model.model_validate(document)
     except ValidationError as cause:

@@ -5,9 +5,9 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field, ValidationInfo, model_validator
 
-from refute import limits
+from refute.base import limits
+from refute.base.project import NAME
 from refute.plan.base import CodeReference, Name, Positive, Section, Seed
-from refute.project import NAME
 
 Probability = Annotated[float, Field(gt=0, lt=1)]
 Resamples = Annotated[int, Field(ge=100, le=limits.RESAMPLES)]

@@ -5,13 +5,12 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, PrivateAttr, model_validator
 
-from refute import limits, usercode
+from refute.base import limits, usercode
+from refute.base.tabular import fold
 from refute.plan.base import BasePlan
 from refute.plan.design import Calibration, Controls, Data, ExistingImages, Intervention, Prompts
 from refute.plan.models import DetectorSpec, FeaturizerSpec, GeneratorSpec, Measure, ScorerSpec, Source
 from refute.plan.rules import Rules
-from refute.tabular import fold
-from refute.verdict import Check
 
 FIXED_ARMS = ("baseline", "target", "planted")
 RESERVED_COLUMNS = {"prompt", "seed", "arm", "subject", "area", "area_2", "image", "format", "file", "whole"}
@@ -69,11 +68,6 @@ class Plan(BasePlan):
         sections |= {f"scorers.{name}": spec for name, spec in self.scorers.items()}
         sections |= {"detector": self.detector, "detector_2": self.detector_2}
         return {section: source for section, source in sections.items() if source}
-
-    def checks(self) -> list[Check]:
-        from refute.rules.judge import listed_checks
-
-        return listed_checks(self)
 
     def named_files(self) -> list[str]:
         code = [source.code for source in self.sources.values() if source.code]
@@ -146,8 +140,6 @@ class Plan(BasePlan):
                 f"calibration.sensitivity is missing. The {self.rules.set} rules need it, such as "
                 '{ present = "{prompt} with its mouth wide open" }.'
             )
-        # Listing them refuses an own rule that takes a built-in one's name.
-        self.checks()
         return self
 
     @model_validator(mode="after")

@@ -6,16 +6,15 @@ from typing import Literal
 
 from pydantic import AwareDatetime
 
-from refute import project
-from refute.errors import PlanError, SealError
-from refute.files import checksum_listing, content_digest, now, sha256, write_atomically
-from refute.plan.base import BasePlan, ProjectPath, Sha256
+from refute.base import project
+from refute.base.errors import PlanError, SealError, SigningError
+from refute.base.files import checksum_listing, content_digest, now, sha256, write_atomically
+from refute.base.records import Record, Sha256
+from refute.plan.anchor import PlanAnchor, plan_anchor_path, with_drawn_seeds
+from refute.plan.base import BasePlan, ProjectPath
 from refute.plan.deviations import Deviation, read_deviations
 from refute.plan.reading import PlanText, read_plan
 from refute.plan.schema import Plan
-from refute.records import Record
-from refute.signing import SigningError
-from refute.signing.plan_anchor import PlanAnchor, plan_anchor_path, with_drawn_seeds
 
 
 class Seal(Record):
@@ -58,7 +57,7 @@ class SealedPlan:
         return isinstance(self.plan, Plan) and self.plan.data.seeds_from_anchor
 
     @property
-    def steering(self) -> Plan:
+    def scored_plan(self) -> Plan:
         """The plan as it is run and judged."""
         if not isinstance(self.plan, Plan):
             raise PlanError(f"{self.study} is a {self.plan.kind} study, which has no score table")

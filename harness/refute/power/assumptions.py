@@ -6,7 +6,7 @@ from typing import Annotated, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from refute.errors import RefuteError
+from refute.base.errors import RefuteError
 
 Spread = Annotated[float, Field(ge=0, le=1e6)]
 LogSpread = Annotated[float, Field(ge=0, le=5)]

@@ -5,16 +5,16 @@ from pathlib import Path
 
 import numpy as np
 
-from refute import limits, project
-from refute.errors import TableError
-from refute.files import read_bytes
+from refute.base import limits, project
+from refute.base.errors import TableError
+from refute.base.files import read_bytes
+from refute.base.tabular import fold, read_rows
 from refute.plan.schema import Plan
 from refute.power.assumptions import Assumptions
 from refute.receipts.runs import find_runs, read_receipt
 from refute.receipts.schema import CALIBRATION_SCORES, Claim
-from refute.scores import KEY_COLUMNS, LARGEST_SCORE, Floats
+from refute.rules.table import KEY_COLUMNS, LARGEST_SCORE, Floats
 from refute.stats import size_control
-from refute.tabular import fold, read_rows
 
 SOURCE = "calibration"
 FEWEST_PAIRS = 5

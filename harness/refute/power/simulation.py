@@ -10,7 +10,7 @@ import numpy as np
 from refute.plan.schema import FIXED_ARMS, Plan
 from refute.power.assumptions import Assumptions, Images, Scorer
 from refute.rules.judge import judge
-from refute.scores import Floats, ScoreTable, control_arm
+from refute.rules.table import Floats, ScoreTable, control_arm
 from refute.verdict import Verdict
 
 BASELINE, TARGET = FIXED_ARMS.index("baseline"), FIXED_ARMS.index("target")

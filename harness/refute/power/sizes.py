@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 
-from refute import limits
+from refute.base import limits
 from refute.plan.rules import CropThresholds
 from refute.plan.schema import Plan
 from refute.power.assumptions import Assumptions

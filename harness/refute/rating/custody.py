@@ -5,14 +5,14 @@ from pathlib import Path
 
 from filelock import BaseFileLock
 
-from refute import project
-from refute.errors import ReceiptError, SealError
-from refute.files import write_atomically
+from refute.base import project
+from refute.base.errors import ReceiptError, SealError
+from refute.base.files import write_atomically
 from refute.plan.sealing import SealedPlan
 from refute.rating.dossier import KEY, REGISTER, Dossier, read_register
 from refute.rating.formats import Register
 from refute.receipts.runs import find_runs
-from refute.store import Store
+from refute.receipts.store import Store
 
 # Outside the claim's folder, which holds the report and may be published.
 KEYS = "_keys"

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from refute.errors import SealError, TableError
+from refute.base.errors import SealError, TableError
+from refute.plan.human import replacements, roster
 from refute.plan.sealing import SealedPlan
 from refute.rating.formats import Answers, Key, Register
 from refute.rating.key import Source, fits, human_plan
-from refute.rating.plan import replacements, roster
 
 KEY = "key.json"
 REGISTER = "register.json"

@@ -5,9 +5,9 @@ from typing import Literal
 
 from pydantic import AwareDatetime, StrictBool
 
-from refute.files import json_digest, sha256
-from refute.plan.base import Sha256, Text
-from refute.records import Record
+from refute.base.files import json_digest, sha256
+from refute.base.records import Record, Sha256
+from refute.plan.base import Text
 
 Side = Literal["left", "right"]
 SIDES: tuple[Side, Side] = ("left", "right")

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from refute.errors import RefuteError, SealError, TableError
-from refute.files import now
+from refute.base.errors import RefuteError, SealError, TableError
+from refute.base.files import now
 from refute.plan.deviations import Deviation, record_deviation
+from refute.plan.human import REPLACED, REPLACEMENT, replacements, roster, same_name
 from refute.rating import study
 from refute.rating.custody import Custody
 from refute.rating.dossier import Dossier, check_choices, raters
 from refute.rating.formats import Answers, Received
 from refute.rating.key import human_plan
-from refute.rating.plan import REPLACED, REPLACEMENT, replacements, roster, same_name
 from refute.receipts.runs import StudyResult
 
 

@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 
+from refute.plan.human import HumanRules, replacements
 from refute.rating import tally
 from refute.rating.dossier import Dossier
 from refute.rating.formats import Answers, Key
 from refute.rating.key import human_plan, rated_study
-from refute.rating.plan import HumanRules, replacements
 from refute.receipts.schema import Fields
+from refute.rules.judge import listed_checks
 from refute.stats.rates import interval
 from refute.verdict import Finding, Judgement, Outcome, Verdict
 
@@ -26,7 +27,7 @@ def _scripted(dossier: Dossier) -> bool:
 def judge(dossier: Dossier) -> Judgement:
     plan, answers = human_plan(dossier.sealed), _counted(dossier)
     found = _findings(dossier.key, answers, plan.rules)
-    findings = [replace(found[check.rule], rule=check.rule) for check in plan.checks()]
+    findings = [replace(found[check.rule], rule=check.rule) for check in listed_checks(plan)]
     failed = [finding.rule for finding in findings if finding.outcome is Outcome.FAIL]
     if "agreement" in failed:
         verdict, reason = Verdict.INCONCLUSIVE, "The raters disagree on whether the effect can be seen."

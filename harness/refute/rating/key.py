@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from refute import limits, project
-from refute.errors import PlanError, ReceiptError
-from refute.files import content_digest, read_bytes
+from refute.base import limits, project
+from refute.base.errors import PlanError, ReceiptError
+from refute.base.files import content_digest, read_bytes
+from refute.plan.human import MAX_PAIRS, HumanPlan
 from refute.plan.sealing import SealedPlan
 from refute.rating.formats import Key, Pair
-from refute.rating.plan import MAX_PAIRS, HumanPlan
 from refute.receipts.runs import read_receipt
 from refute.receipts.schema import RECEIPT, SCORES
-from refute.scores import design_rows
+from refute.rules.table import design_rows
 from refute.stats.sign_flip import smallest_p
 
 
@@ -37,7 +37,7 @@ def rated_study(sealed: SealedPlan) -> SealedPlan:
 
 def rated_pairs(sealed: SealedPlan) -> list[tuple[str, int]]:
     """Each (prompt, seed) to be rated. A design that no answers could pass is refused."""
-    plan, data = human_plan(sealed), rated_study(sealed).steering.data
+    plan, data = human_plan(sealed), rated_study(sealed).scored_plan.data
     if unknown := sorted(set(plan.seeds or ()) - set(data.seeds)):
         raise PlanError(f"{sealed.study}: seeds: {plan.images_from} has no seed {unknown[0]}")
     pairs = [(prompt, seed) for prompt, seed in data.pairs() if plan.seeds is None or seed in plan.seeds]
@@ -71,7 +71,7 @@ class Source:
             raise ReceiptError(f"{folder / RECEIPT} is not that of a real run of {rated.study}")
         if content_digest(SCORES, files[SCORES]) != receipt.outputs.get(SCORES):
             raise ReceiptError(f"{folder / SCORES} does not match its hash in {RECEIPT}")
-        rows = design_rows(files[SCORES], folder / SCORES, rated.steering, ["image"])
+        rows = design_rows(files[SCORES], folder / SCORES, rated.scored_plan, ["image"])
         images = {where: row.cells["image"] for where, row in rows}
         twins = [Twins(*pair, images[*pair, "baseline"], images[*pair, "target"]) for pair in rated_pairs(sealed)]
         return cls(files, twins)

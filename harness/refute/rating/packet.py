@@ -8,16 +8,16 @@ from pathlib import Path
 import jinja2
 import numpy as np
 
-from refute.errors import ExperimentError
-from refute.files import now, partial_beside, write_atomically
-from refute.pictures import decode_png
+from refute.base.errors import ExperimentError
+from refute.base.files import now, partial_beside, write_atomically
+from refute.base.pictures import decode_png
 from refute.rating import png
 from refute.rating.custody import Custody
 from refute.rating.dossier import KEY, Dossier, raters
 from refute.rating.formats import SIDES, Key, Register, Seen, Side
 from refute.rating.key import Source, draw_key, human_plan, rated_pairs, rated_study
 from refute.receipts.runs import latest_run
-from refute.store import Store
+from refute.receipts.store import Store
 
 PACKETS = "_packets"
 PAGE = "index.html"

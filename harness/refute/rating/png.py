@@ -6,7 +6,7 @@ import zlib
 
 import numpy as np
 
-from refute.pictures import Pixels
+from refute.base.pictures import Pixels
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 BIT_DEPTH, TRUECOLOUR = 8, 2

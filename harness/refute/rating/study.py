@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from refute.errors import Awaiting, ReceiptError, SealError
+from refute.base.errors import Awaiting, ReceiptError, SealError
 from refute.plan.sealing import SealedPlan
 from refute.rating.custody import Custody
 from refute.rating.dossier import ANSWERS, REGISTER, Dossier, check_choices, raters, read_register

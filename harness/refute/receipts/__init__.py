@@ -1,1 +1,1 @@
-"""Receipts: what a run leaves behind, and how an outsider checks it."""
+"""What a run leaves behind: run folders with their receipts, and the store."""

@@ -2,8 +2,7 @@
 
 from typing import Literal
 
-from refute.plan.base import Sha256
-from refute.records import Record
+from refute.base.records import Record, Sha256
 
 
 class Weights(Record):

@@ -7,7 +7,7 @@ from importlib import metadata
 from pathlib import Path
 
 import refute
-from refute.files import checksum_listing, content_digest, sha256
+from refute.base.files import checksum_listing, content_digest, sha256
 from refute.receipts.schema import Code
 
 LIBRARIES = ("numpy", "pillow", "torch", "torchvision", "diffusers", "transformers", "open_clip_torch")

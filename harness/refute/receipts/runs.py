@@ -5,9 +5,9 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from refute import limits, project
-from refute.errors import ReceiptError
-from refute.files import canonical, checksum_listing, content_digest, now, partial_beside, read_bytes, sha256
+from refute.base import limits, project
+from refute.base.errors import ReceiptError
+from refute.base.files import canonical, checksum_listing, content_digest, now, partial_beside, read_bytes, sha256
 from refute.plan.sealing import SealedPlan
 from refute.receipts import provenance
 from refute.receipts.evidence import Evidence

@@ -4,12 +4,12 @@ from typing import Literal, Self
 
 from pydantic import AwareDatetime, Field, JsonValue
 
-from refute.plan.base import BasePlan, ProjectPath, Sha256
+from refute.base.records import Record, Sha256
+from refute.plan.base import BasePlan, ProjectPath
 from refute.plan.deviations import Deviation
 from refute.plan.schema import Plan
 from refute.plan.sealing import Seal
 from refute.receipts.evidence import Evidence
-from refute.records import Record
 from refute.verdict import Finding, Judgement, Verdict
 
 RECEIPT = "receipt.json"

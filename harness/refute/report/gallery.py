@@ -8,13 +8,13 @@ from dataclasses import dataclass
 
 from PIL import Image
 
-from refute.errors import RefuteError
-from refute.pictures import Crop, Detection, decode_png
+from refute.base.errors import RefuteError
+from refute.base.pictures import Crop, Detection, decode_png
+from refute.base.tabular import Row
 from refute.plan.schema import FIXED_ARMS
+from refute.receipts.store import Store
 from refute.report.rows import evenly
 from refute.report.study import Study
-from refute.store import Store
-from refute.tabular import Row
 
 PROMPTS = 6
 THUMBNAIL_SIDE = 288

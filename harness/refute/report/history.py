@@ -12,15 +12,15 @@ from typing import Literal
 from pydantic import AwareDatetime
 
 import refute
-from refute.errors import ReceiptError, RefuteError
-from refute.files import content_digest, json_digest, write_atomically
+from refute.base.errors import ReceiptError, RefuteError
+from refute.base.files import content_digest, json_digest, write_atomically
+from refute.base.records import Record
 from refute.plan.schema import Plan
 from refute.plan.sealing import SealedPlan, open_sealed
 from refute.receipts.runs import read_receipt
 from refute.receipts.schema import RECEIPT, SEALED, Receipt
-from refute.receipts.verify import chain_problems, file_problems, verify_run
-from refute.records import Record
 from refute.verdict import Verdict
+from refute.verify.run import chain_problems, file_problems, verify_run
 
 DAMAGED = "DAMAGED"
 NOT_RUN = "NOT RUN"

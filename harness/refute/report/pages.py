@@ -9,15 +9,15 @@ from typing import TypeVar
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 import refute
-from refute.errors import ReceiptError
-from refute.files import write_atomically
+from refute.base.errors import ReceiptError
+from refute.base.files import write_atomically
 from refute.rating.summary import figure_lines
+from refute.receipts.store import Store
 from refute.report import charts, history, plotting, text
 from refute.report.caveats import caveats
 from refute.report.gallery import galleries
 from refute.report.published import comparisons
 from refute.report.study import Study
-from refute.store import Store
 
 T = TypeVar("T", bound=Hashable)
 REPORT, INDEX = "report.html", "index.html"

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from refute.report.study import Study
 from refute.report.text import plain, words
-from refute.scores import control_arm
+from refute.rules.table import control_arm
 from refute.verdict import Outcome
 
 LABELS = {"fvu": "FVU", "l0": "L0", "median_norm": "median patch norm", "strength": "strength that calibration picks"}

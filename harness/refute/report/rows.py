@@ -6,13 +6,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
-from refute import limits
-from refute.errors import TableError
-from refute.files import read_bytes
+from refute.base import limits
+from refute.base.errors import TableError
+from refute.base.files import read_bytes
+from refute.base.tabular import Row, as_spreadsheet_text, fold, read_rows
 from refute.plan.schema import FIXED_ARMS, Plan
 from refute.receipts.schema import SCORES
-from refute.scores import KEY_COLUMNS
-from refute.tabular import Row, as_spreadsheet_text, fold, read_rows
+from refute.rules.table import KEY_COLUMNS
 
 T = TypeVar("T")
 PLOTTED_PAIRS = 400

@@ -41,7 +41,7 @@ class Study:
 
     @property
     def plan(self) -> Plan:
-        return self.sealed.steering
+        return self.sealed.scored_plan
 
     @property
     def figures(self) -> dict[str, Any]:

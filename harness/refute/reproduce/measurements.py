@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from refute.experiment.apparatus import TEST, Apparatus, Unit
-from refute.experiment.measuring import BOX_FIELDS
-from refute.pictures import Crop, Detection, decode_png
+from refute.base.pictures import Crop, Detection, decode_png
+from refute.base.tabular import Row
 from refute.reproduce import comparison
 from refute.reproduce.comparison import Reproduction
-from refute.tabular import Row
+from refute.study.experiment import TEST, Experiment, Unit
+from refute.study.measuring import BOX_FIELDS
 
 Key = tuple[str, int, str]
 # The table rounds boxes to four decimals, which can move a crop's edge across a pixel.
@@ -31,7 +31,7 @@ def _iou(one: Detection, other: Detection) -> float:
 
 @dataclass
 class Sample:
-    apparatus: Apparatus
+    experiment: Experiment
     units: Sequence[Unit]
     rows: Mapping[Key, Row]
     result: Reproduction
@@ -41,16 +41,16 @@ class Sample:
         return {(unit.prompt, unit.seed, arm): image for unit in self.units for arm, image in unit.images.items()}
 
     def compare(self, thresholds: Mapping[str, float]) -> None:
-        plan = self.apparatus.plan
+        plan = self.experiment.plan
         for column in plan.detectors:
             self._compare_boxes(column)
         # Crops are cut at the receipt's boxes, so that a near-tie between two boxes costs no comparison of scores.
         cuts = [self._crops(shift) for shift in (-BOX_ROUNDING, BOX_ROUNDING)] if plan.detector else [None]
         for scorer in plan.scorers:
-            tries = [[row[0] for row in self.apparatus.score(scorer, self.units, TEST, crops)] for crops in cuts]
+            tries = [[row[0] for row in self.experiment.score(scorer, self.units, TEST, crops)] for crops in cuts]
             self._compare_scores(scorer, tries, thresholds[scorer])
         if plan.rules.max_subject_drop is not None:
-            rows = self.apparatus.score(plan.first_scorer, self.units, TEST, subject=True)
+            rows = self.experiment.score(plan.first_scorer, self.units, TEST, subject=True)
             self._compare_scores("subject", [[row[1] for row in rows]], plan.rules.max_subject_drop)
 
     def _claimed_box(self, key: Key, image: str, shift: float = 0) -> Detection | None:
@@ -62,11 +62,11 @@ class Sample:
         if len(numbers) < len(cells):
             raise row.error("it has an area, but no box")
         left, top, right, bottom = (edge + shift for edge in numbers[:4])
-        size = decode_png(self.apparatus.experiment.store.read_image(image)).size
+        size = decode_png(self.experiment.session.store.read_image(image)).size
         return Detection(left, top, right, bottom, numbers[4], *size)
 
     def _crops(self, shift: float) -> list[Crop | None]:
-        scale = self.apparatus.plan.measure.crop_scale
+        scale = self.experiment.plan.measure.crop_scale
         assert scale
         boxes = (self._claimed_box(key, image, shift) for key, image in self.images.items())
         return [box.crop(scale) if box else None for box in boxes]
@@ -75,11 +75,11 @@ class Sample:
         others: list[Key] = []
         hidden: dict[str, float] = {}
         errors: dict[str, list[float]] = defaultdict(list)
-        found = self.apparatus.detect(column, self.units, TEST)
+        found = self.experiment.detect(column, self.units, TEST)
         for (key, image), ours in zip(self.images.items(), found, strict=True):
             area = self.rows[key].number(column)
             if ours and area is None:
-                hidden[_name(key)] = ours.score - self.apparatus.plan.detectors[column].threshold
+                hidden[_name(key)] = ours.score - self.experiment.plan.detectors[column].threshold
             if ours is None or area is None:
                 others += [key] * ((ours is None) != (area is None))
                 continue

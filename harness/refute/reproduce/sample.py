@@ -7,24 +7,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from refute import limits, usercode
-from refute.errors import ModelError, ReceiptError
-from refute.experiment.apparatus import TEST, Apparatus, Unit
-from refute.experiment.session import Experiment
-from refute.experiment.settings import Settings
-from refute.files import read_bytes
+from refute.base import limits, usercode
+from refute.base.errors import ModelError, ReceiptError
+from refute.base.files import read_bytes
+from refute.base.tabular import Row, fold
+from refute.compute.session import Session
+from refute.compute.settings import Settings
 from refute.plan.schema import Plan
-from refute.receipts.archive import Exhibit
 from refute.receipts.evidence import Evidence
 from refute.receipts.schema import SCORES, SEALED
-from refute.receipts.verify import verify_run
+from refute.receipts.store import Store
+from refute.reproduce.arms import claimed_arms
 from refute.reproduce.comparison import Reproduction
 from refute.reproduce.measurements import Key, Sample
-from refute.reproduce.steering import claimed_arms
 from refute.rules.base import baseline_sd
-from refute.scores import ScoreTable, design_rows, parse_table
-from refute.store import Store
-from refute.tabular import Row, fold
+from refute.rules.table import ScoreTable, design_rows, parse_table
+from refute.study.experiment import TEST, Experiment, Unit
+from refute.verify.archive import Exhibit
+from refute.verify.run import verify_run
 
 
 @dataclass(frozen=True)
@@ -70,18 +70,18 @@ def reproduce(
     thresholds = {scorer: _threshold(table, plan, scorer) for scorer in plan.scorers}
     with (
         tempfile.TemporaryDirectory(prefix="refute-reproduce-") as folder,
-        Experiment(Settings(Path(folder), device or _best_device(), models, stock), root) as experiment,
+        Session(Settings(Path(folder), device or _best_device(), models, stock), root) as session,
     ):
-        units = [] if evidence.steering else _given_images(exhibit.store, experiment.store, rows, result)
-        apparatus = Apparatus(experiment, plan, study)
-        _require_same_weights(apparatus, evidence)
+        units = [] if evidence.steering else _given_images(exhibit.store, session.store, rows, result)
+        experiment = Experiment(session, plan, study)
+        _require_same_weights(experiment, evidence)
         if evidence.steering:
-            arms = claimed_arms(apparatus, evidence.steering, table, thresholds[plan.first_scorer], result)
-            units = apparatus.render(result.pairs, arms, TEST)
-            apparatus.unload_generator()
-        sample = Sample(apparatus, units, rows, result)
+            arms = claimed_arms(experiment, evidence.steering, table, thresholds[plan.first_scorer], result)
+            units = experiment.render(result.pairs, arms, TEST)
+            experiment.unload_generator()
+        sample = Sample(experiment, units, rows, result)
         sample.compare(thresholds)
-        here = {entry.maker["device"] for *_, entry in apparatus.ledger.used if entry.maker}
+        here = {entry.maker["device"] for *_, entry in experiment.ledger.used if entry.maker}
     there = {maker.device for maker in evidence.makers.values()}
     result.notes.append(
         f"{len(units)} of {len(plan.data.pairs())} pairs, in all {len(table.arms)} arms, on {', '.join(sorted(here))}. "
@@ -97,7 +97,7 @@ def _admit(exhibit: Exhibit, run_plan_code: bool) -> tuple[str, Plan, Evidence]:
     checked = verify_run(exhibit.run)
     if checked.problems or not checked.sealed:
         raise ReceiptError(f"this run is not intact: {checked.problems[0]}")
-    plan, evidence = checked.sealed.steering, checked.receipt.evidence
+    plan, evidence = checked.sealed.scored_plan, checked.receipt.evidence
     if not evidence or evidence.rehearsal:
         raise ReceiptError("this run is a rehearsal on random weights, so it has nothing to reproduce")
     code = sorted({usercode.source_file(source.code) for source in plan.sources.values() if source.code})
@@ -120,8 +120,8 @@ def _threshold(table: ScoreTable, plan: Plan, scorer: str) -> float:
     return threshold if math.isfinite(threshold) else 0
 
 
-def _require_same_weights(apparatus: Apparatus, evidence: Evidence) -> None:
-    for section, ours in apparatus.weights.items():
+def _require_same_weights(experiment: Experiment, evidence: Evidence) -> None:
+    for section, ours in experiment.weights.items():
         if different := sorted(ours.files.items() ^ evidence.weights[section].files.items()):
             raise ModelError(
                 f"{section}: {different[0][0]} of {ours.source} is not the file that the receipt names. "

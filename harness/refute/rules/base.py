@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import JsonValue
 
 from refute.plan.schema import Plan
-from refute.scores import ScoreTable
+from refute.rules.table import ScoreTable
 from refute.stats.ties import above, at_least, rank
 from refute.verdict import Finding, Outcome
 

@@ -9,7 +9,7 @@ from refute.plan.rules import CropRules, CropThresholds
 from refute.plan.schema import Plan
 from refute.rules.base import Role, Rule, large_enough, ranks_first
 from refute.rules.estimates import estimates
-from refute.scores import Floats, ScoreTable
+from refute.rules.table import Floats, ScoreTable
 from refute.stats.ties import TIE, above
 from refute.verdict import Finding
 

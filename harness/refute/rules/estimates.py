@@ -8,7 +8,7 @@ import numpy as np
 
 from refute.plan.rules import CropRules, StrictCropRules
 from refute.plan.schema import Plan
-from refute.scores import Floats, ScoreTable
+from refute.rules.table import Floats, ScoreTable
 from refute.stats import jackknife, size_control
 from refute.verdict import Finding
 

@@ -9,7 +9,7 @@ from refute.plan.schema import Plan
 from refute.rules import crops, whole_image
 from refute.rules.base import Figures, baseline_sd, false_positives, figure
 from refute.rules.estimates import estimates, fit_with_areas, pair_changes
-from refute.scores import Floats, ScoreTable
+from refute.rules.table import Floats, ScoreTable
 from refute.stats import size_control
 
 # For the intervals that are drawn beside whole-image effects, which no rule uses.

@@ -6,13 +6,15 @@ from dataclasses import replace
 from numbers import Real
 from typing import Any
 
-from refute import usercode
-from refute.errors import PlanError
+from refute.base import usercode
+from refute.base.errors import PlanError
+from refute.plan.base import BasePlan
+from refute.plan.human import HumanPlan
 from refute.plan.schema import Plan
 from refute.rules import crops, strict_crops, whole_image
 from refute.rules.base import Figures, Role, Rule, RuleSet, planted_fake_fails
 from refute.rules.figures import crop_figures, strict_crop_figures, whole_image_figures
-from refute.scores import ScoreTable
+from refute.rules.table import ScoreTable
 from refute.verdict import Check, Finding, Judgement, Outcome, Verdict
 
 AGREEMENT = Check("agreement")
@@ -27,10 +29,14 @@ RULE_SETS = {
         strict_crop_figures,
     ),
 }
-BUILT_IN = {AGREEMENT.rule} | {rule.name for rule_set in RULE_SETS.values() for rule in rule_set.rules}
 
 
-def listed_checks(plan: Plan) -> list[Check]:
+def listed_checks(plan: BasePlan) -> list[Check]:
+    """Everything that must be tested for this plan to get a verdict."""
+    if isinstance(plan, HumanPlan):
+        listed = {"H1": True, "H2": True, "H3": plan.rules.by_prompt, "agreement": len(plan.raters) > 1}
+        return [Check(rule) for rule, applies in listed.items() if applies]
+    assert isinstance(plan, Plan)
     return [check for check, _ in _rules(plan)] + [AGREEMENT] * (len(plan.scorers) > 1)
 
 
@@ -107,17 +113,15 @@ def _agreement(passing: list[str], plan: Plan, *, estimable: bool) -> Finding:
 
 
 def _rules(plan: Plan) -> Iterator[tuple[Check, Rule]]:
-    own = [_own_rule(name, reference) for name, reference in plan.rules.own.items()]
-    for rule in [*RULE_SETS[plan.rules.set].rules, *own]:
+    built_in = RULE_SETS[plan.rules.set].rules
+    if taken := sorted(plan.rules.own.keys() & {AGREEMENT.rule, *(rule.name for rule in built_in)}):
+        raise PlanError(f"rules.own.{taken[0]}: a built-in rule has that name. Choose another.")
+    for rule in [*built_in, *(_own_rule(name, reference) for name, reference in plan.rules.own.items())]:
         for scorer in plan.scorers if rule.per_scorer else [None]:
             yield Check(rule.name, scorer), rule
 
 
 def _own_rule(name: str, reference: str) -> Rule:
-    if name in BUILT_IN:
-        # Reading a plan lists its checks, so this is reported as a fault of the plan.
-        raise ValueError(f"rules.own.{name}: a built-in rule has that name. Choose another.")
-
     def function(table: ScoreTable, plan: Plan, scorer: str, arm: str) -> Finding:
         rule = usercode.load(reference, plan.files)
         # A copy, so that the user's code cannot change what the other rules see.

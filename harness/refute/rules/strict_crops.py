@@ -7,7 +7,7 @@ from refute.plan.schema import Plan
 from refute.rules.base import Role, Rule, baseline_sd, subject_kept
 from refute.rules.crops import fills_frame, matched_size, size_change, threshold
 from refute.rules.estimates import estimates
-from refute.scores import ScoreTable
+from refute.rules.table import ScoreTable
 from refute.stats.ties import at_least
 from refute.verdict import Finding, Outcome
 

@@ -9,7 +9,7 @@ import numpy as np
 from refute.plan.rules import StrictWholeImageRules, WholeImageThresholds
 from refute.plan.schema import Plan
 from refute.rules.base import Role, Rule, large_enough, ranks_first, subject_kept
-from refute.scores import Floats, ScoreTable
+from refute.rules.table import Floats, ScoreTable
 from refute.stats import rates
 from refute.stats.sign_flip import sign_flip_p
 from refute.stats.ties import TIE, above, at_least

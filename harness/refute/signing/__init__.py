@@ -1,17 +1,10 @@
-"""The project's signed log, and its anchors in Sigstore's Rekor.
-
-`merkle`, `checkpoints`, `log` and `plan_anchor` only hash, so that a plan opens without the `sign` extra.
-"""
+"""Sign the project's log, and anchor it in Sigstore's Rekor."""
 
 from importlib.util import find_spec
 
-from refute.errors import RefuteError
+from refute.base.errors import SigningError
 
 EXTRA_MODULES = ("cryptography", "httpx2", "platformdirs", "rfc3161_client", "sigstore_models")
-
-
-class SigningError(RefuteError):
-    """A key, a log, a signature or an anchor is missing or is not what it should be."""
 
 
 def require_extra() -> None:

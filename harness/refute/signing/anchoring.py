@@ -9,17 +9,17 @@ from typing import Literal
 from pydantic import JsonValue
 from sigstore_models.rekor.v1 import TransparencyLogEntry
 
-from refute import project
-from refute.errors import SealError
-from refute.files import json_digest, write_atomically
+from refute.base import project
+from refute.base.errors import SealError, SigningError
+from refute.base.files import json_digest, write_atomically
+from refute.base.records import Record
+from refute.plan.anchor import PlanAnchor, plan_anchor_path
 from refute.plan.sealing import Seal
-from refute.records import Record
-from refute.signing import SigningError, bundles, keys
-from refute.signing.checkpoints import Checkpoint, encode
+from refute.signing import bundles, keys
 from refute.signing.keeper import Keeper, sealed_studies
-from refute.signing.log import Entry, Log, anchor_paths, read_anchor
-from refute.signing.plan_anchor import PlanAnchor, plan_anchor_path
 from refute.signing.services import NotWritten, Services
+from refute.transparency.checkpoints import Checkpoint, encode
+from refute.transparency.log import Entry, Log, anchor_paths, read_anchor
 
 AGAIN = "Its entry may be public. `refute anchor --again` makes a new one, and the log records both attempts."
 

@@ -18,11 +18,13 @@ from sigstore_models.common.v1 import TimeRange
 from sigstore_models.rekor.v1 import TransparencyLogEntry
 from sigstore_models.trustroot.v1 import TransparencyLogInstance, TrustedRoot
 
-from refute import limits
-from refute.files import decode, read_bytes
-from refute.signing import SigningError, keys, merkle
-from refute.signing.checkpoints import Checkpoint, encode
-from refute.signing.log import canonical_json, naming
+from refute.base import limits
+from refute.base.errors import SigningError
+from refute.base.files import decode, read_bytes
+from refute.signing import keys
+from refute.transparency import merkle
+from refute.transparency.checkpoints import Checkpoint, encode
+from refute.transparency.log import canonical_json, naming
 
 Model = TypeVar("Model", bound=BaseModel)
 KEY_DETAILS = "PKIX_ECDSA_P256_SHA_256"

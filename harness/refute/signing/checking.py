@@ -5,15 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from refute.files import json_digest
+from refute.base.errors import SigningError
+from refute.base.files import json_digest
+from refute.plan.anchor import plan_anchor_path
 from refute.plan.sealing import SealedPlan
 from refute.receipts.schema import RECEIPT
-from refute.receipts.verify import Level, Verification
-from refute.signing import SigningError, bundles, keys
-from refute.signing.checkpoints import Checkpoint
+from refute.signing import bundles, keys
 from refute.signing.keeper import seal_entry
-from refute.signing.log import LOG_FILE, Entry, Log, anchor_paths, naming, read_anchor
-from refute.signing.plan_anchor import plan_anchor_path
+from refute.transparency.checkpoints import Checkpoint
+from refute.transparency.log import LOG_FILE, Entry, Log, anchor_paths, naming, read_anchor
+from refute.verify.run import Level, Verification
 
 
 @dataclass(frozen=True)

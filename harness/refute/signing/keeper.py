@@ -7,15 +7,16 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from refute import project
-from refute.errors import RefuteError
-from refute.files import sha256, write_atomically
+from refute.base import project
+from refute.base.errors import RefuteError, SigningError
+from refute.base.files import sha256, write_atomically
 from refute.plan.sealing import Seal, open_sealed
 from refute.receipts.runs import find_runs, receipt_digest
-from refute.receipts.verify import read_intact
-from refute.signing import SigningError, keys, merkle
-from refute.signing.checkpoints import checkpoint_body
-from refute.signing.log import LOG_FILE, Entry, Log, log_folder, read_checkpoint
+from refute.signing import keys
+from refute.transparency import merkle
+from refute.transparency.checkpoints import checkpoint_body
+from refute.transparency.log import LOG_FILE, Entry, Log, log_folder, read_checkpoint
+from refute.verify.run import read_intact
 
 # cosign hashes a checkpoint's exact bytes, so git must leave their line ends alone.
 GIT_FILES = {".gitattributes": b"* -text\n", ".gitignore": b".lock\n*.partial\n"}

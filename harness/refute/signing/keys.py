@@ -14,10 +14,10 @@ from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, utils
 
-from refute import limits
-from refute.files import decode, read_bytes, write_atomically
-from refute.signing import SigningError
-from refute.signing.checkpoints import KEY_ID_BYTES, Checkpoint, Signature
+from refute.base import limits
+from refute.base.errors import SigningError
+from refute.base.files import decode, read_bytes, write_atomically
+from refute.transparency.checkpoints import KEY_ID_BYTES, Checkpoint, Signature
 
 PublicKey = ec.EllipticCurvePublicKey
 PEM, SPKI = serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo

@@ -7,9 +7,10 @@ import httpx2
 import rfc3161_client
 from sigstore_models.trustroot.v1 import Service, SigningConfig, TrustedRoot
 
-from refute.files import now
-from refute.signing import SigningError, bundles, keys
-from refute.signing.checkpoints import encode
+from refute.base.errors import SigningError
+from refute.base.files import now
+from refute.signing import bundles, keys
+from refute.transparency.checkpoints import encode
 
 # Rekor answers only once a checkpoint covers the entry.
 TIMEOUT_SECONDS = 60.0

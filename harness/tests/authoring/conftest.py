@@ -2,7 +2,7 @@ import shlex
 
 import pytest
 
-from refute.errors import ModelError
+from refute.base.errors import ModelError
 from refute.models import hub
 from tests.support import command
 

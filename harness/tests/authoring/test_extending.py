@@ -10,11 +10,11 @@ import torch
 from PIL import Image
 from safetensors.torch import save_file
 
-from refute import usercode
-from refute.files import sha256
-from refute.pictures import decode_png
+from refute.base import usercode
+from refute.base.files import sha256
+from refute.base.pictures import decode_png
 from refute.plan.sealing import open_sealed
-from refute.store import Store
+from refute.receipts.store import Store
 from tests.support import projects
 from tests.support.shrunken import WIDTH
 

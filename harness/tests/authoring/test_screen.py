@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from refute.errors import ExperimentError
-from refute.experiment.apparatus import Apparatus
+from refute.base.errors import ExperimentError
 from refute.plan.reading import read_plan
+from refute.study.experiment import Experiment
 from tests.support import painted
 
 HAT = 1563
@@ -20,13 +20,13 @@ def test_the_hat_feature_wins_on_calibration_prompts_alone(new, refute, monkeypa
     new()
     claim = Path("prereg/hat/_claim.toml")
     claim.write_text(claim.read_text().replace("seeds = [0, 1]", "seeds = [0]").replace("0.25, 0.5, 1.0", "0.5, 1.0"))
-    prompts, render = set(), Apparatus.render_each
+    prompts, render = set(), Experiment.render_each
 
-    def watched(apparatus, pairs, *rest):
+    def watched(experiment, pairs, *rest):
         prompts.update(prompt for prompt, *_ in pairs)
-        return render(apparatus, pairs, *rest)
+        return render(experiment, pairs, *rest)
 
-    monkeypatch.setattr(Apparatus, "render_each", watched)
+    monkeypatch.setattr(Experiment, "render_each", watched)
     command = f"screen hat --top 2 --features {HAT - 10}-{HAT + 10},446"
     output, rows = refute(command), ranking()
     assert "EXPLORATORY ranking of 22 features" in output
@@ -38,7 +38,7 @@ def test_the_hat_feature_wins_on_calibration_prompts_alone(new, refute, monkeypa
     assert Path("artifacts/hat/screen_main.png").is_file()
     assert not list(Path("artifacts").rglob("receipt.json")) and not Path("artifacts/_store/images").exists()
 
-    monkeypatch.setattr("refute.experiment.apparatus.run_jobs", lambda *_, **__: pytest.fail("worked twice"))
+    monkeypatch.setattr("refute.study.experiment.run_jobs", lambda *_, **__: pytest.fail("worked twice"))
     assert refute(command).splitlines()[:7] == output.splitlines()[:7]
 
 
@@ -68,6 +68,6 @@ def test_the_options_reach_the_experiment(new, refute, monkeypatch, preset, devi
     def stop(settings, root):
         raise ExperimentError(f"{settings.device} {settings.ray} {settings.artifacts.relative_to(root)}")
 
-    monkeypatch.setattr("refute.experiment.session.Experiment", stop)
+    monkeypatch.setattr("refute.compute.session.Session", stop)
     new(f"--preset {preset}")
     assert f"{device} local runs/_screen" in refute("screen hat --refute-ray local --refute-artifacts runs", code=12)

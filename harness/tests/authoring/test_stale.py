@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from refute.files import sha256
+from refute.base.files import sha256
 from refute.receipts.runs import write_run
 from tests.support import painted, projects
 

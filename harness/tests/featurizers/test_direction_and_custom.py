@@ -3,8 +3,8 @@ import pytest
 import torch
 from safetensors.numpy import save_file
 
-from refute.errors import ModelError
-from refute.files import sha256
+from refute.base.errors import ModelError
+from refute.base.files import sha256
 from tests.support import projects
 from tests.support.shrunken import WIDTH
 

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from refute.errors import ModelError
+from refute.base.errors import ModelError
 
 SHAPES = {"encoder.weight": (12, 6), "encoder.bias": (12,), "decoder.weight": (6, 12), "decoder.bias": (6,)}
 

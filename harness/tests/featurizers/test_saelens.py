@@ -8,7 +8,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from refute.errors import ModelError
+from refute.base.errors import ModelError
 
 WRITTEN = Path(__file__).parent / "saelens"
 CASES = "standard no_input_bias layer_norm constant_norm topk topk_rescaled jumprelu batchtopk v5_relu v5_topk"

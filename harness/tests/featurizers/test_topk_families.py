@@ -7,9 +7,9 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from refute.errors import ModelError
-from refute.files import sha256
-from refute.models.generator import Generator
+from refute.base.errors import ModelError
+from refute.base.files import sha256
+from refute.models.generators.unet import Generator
 from refute.models.loading import Loading
 from tests.support import projects
 from tests.support.shrunken import WIDTH

@@ -28,7 +28,7 @@ def generator():
 
 @pytest.fixture(scope="module")
 def plan():
-    return open_sealed(ROOT, "lab_mouth/main").steering
+    return open_sealed(ROOT, "lab_mouth/main").scored_plan
 
 
 @pytest.fixture(scope="module")

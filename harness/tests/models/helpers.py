@@ -2,7 +2,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from refute.models.generator import Generator
+from refute.models.generators.unet import Generator
 from refute.models.loading import Loading
 from refute.models.sites import Steering, mask_weights, site_shape
 from refute.plan.design import Mask

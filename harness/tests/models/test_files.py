@@ -10,13 +10,13 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from refute.errors import ExperimentError, ModelError, PlanError
-from refute.experiment import preflight
+from refute.base.errors import ExperimentError, ModelError, PlanError
+from refute.compute import preflight
 from refute.models import hub
 from refute.models.library import Library
 from refute.plan.models import FeaturizerSpec
 from refute.plan.schema import Plan
-from refute.store import Store
+from refute.receipts.store import Store
 from tests.models import helpers
 from tests.support import projects
 from tests.support.shrunken import SAE_FILE

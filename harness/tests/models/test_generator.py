@@ -10,11 +10,11 @@ import torch
 from diffusers.pipelines.stable_diffusion_xl import pipeline_stable_diffusion_xl as sdxl
 from PIL import Image
 
-from refute.errors import ExperimentError, PlanError
+from refute.base.errors import ExperimentError, PlanError
 from refute.fast import Unsupported
 from refute.fast.generator import FastGenerator
 from refute.fast.vae import Decoder
-from refute.models.generator import describe_site
+from refute.models.generators.unet import describe_site
 from refute.models.sites import SITE as SITE_PATTERN
 from refute.models.sites import Steering, as_grid, hooked, mask_weights
 from refute.plan.design import Mask

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn.functional import normalize
 
+from refute.base.pictures import Crop, Detection
 from refute.fast.grounding_dino import FastGroundingDino
 from refute.fast.towers import FastOwl, FastScorer
-from refute.pictures import Crop, Detection
 from tests.models import helpers
 
 TEXTS = ["a dog", "a very lazy dog over the fox"]

@@ -10,12 +10,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from refute.experiment.apparatus import Apparatus, Unit
-from refute.experiment.measuring import study_columns
-from refute.experiment.session import Experiment
-from refute.experiment.settings import Settings
-from refute.pictures import encode_png
+from refute.base.pictures import encode_png
+from refute.compute.session import Session
+from refute.compute.settings import Settings
 from refute.plan.schema import Plan
+from refute.study.experiment import Experiment, Unit
+from refute.study.measuring import study_columns
 from tests.support import projects
 
 PHOTOS = projects.SHARED / "photos"
@@ -56,16 +56,16 @@ PLAN = {
 def test_boxes_agree_to_a_pixel_and_scores_to_a_hundredth(tmp_path, path):
     with (PHOTOS / "reference.csv").open(encoding="utf-8") as file:
         rows = [row for row in csv.DictReader(file) if row["file"] in FEW or os.environ.get("REFUTE_ALL_PHOTOS")]
-    with Experiment(Settings(tmp_path), tmp_path) as experiment:
-        images = [experiment.store.put_image(encode_png(np.asarray(Image.open(PHOTOS / row["file"])))) for row in rows]
+    with Session(Settings(tmp_path), tmp_path) as session:
+        images = [session.store.put_image(encode_png(np.asarray(Image.open(PHOTOS / row["file"])))) for row in rows]
         units = [Unit(row["file"], 0, {"baseline": image}) for row, image in zip(rows, images, strict=True)]
-        apparatus = Apparatus(experiment, Plan(**PLAN), "photographs")
+        experiment = Experiment(session, Plan(**PLAN), "photographs")
         if path == "fast":
             # As for generated images, which are all of one size too.
-            apparatus.batch, apparatus.audit_images = 1, tuple(images[:1])
-        columns = study_columns(apparatus, units, "test")
-        columns["whole"] = [score for (score,) in apparatus.score("siglip", units, "test")]
-    assert {entry.maker["path"] for *_, entry in apparatus.ledger.used} == {path}
+            experiment.batch, experiment.audit_images = 1, tuple(images[:1])
+        columns = study_columns(experiment, units, "test")
+        columns["whole"] = [score for (score,) in experiment.score("siglip", units, "test")]
+    assert {entry.maker["path"] for *_, entry in experiment.ledger.used} == {path}
     compared = {"whole": "q_whole", "siglip": "q_crop", "area": "area", "box_score": "owl_score"}
     compared |= {"box_left": "box_x0", "box_top": "box_y0", "box_right": "box_x1", "box_bottom": "box_y1"}
     gaps = {

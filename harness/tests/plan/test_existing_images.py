@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
-from refute.errors import ExperimentError, TableError
-from refute.experiment.existing import import_images
-from refute.files import sha256
-from refute.pictures import decode_png
+from refute.base.errors import ExperimentError, TableError
+from refute.base.files import sha256
+from refute.base.pictures import decode_png
 from refute.plan.reading import read_plan
-from refute.store import Store
+from refute.receipts.store import Store
+from refute.study.existing import import_images
 from tests.support import painted, projects
 
 FIRST = "0_baseline.png"

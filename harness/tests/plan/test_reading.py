@@ -1,7 +1,7 @@
 import pytest
 
-from refute import limits
-from refute.errors import PlanError
+from refute.base import limits
+from refute.base.errors import PlanError
 from refute.plan.reading import MAX_INHERITED_FILES, MOST_PROBLEMS, read_plan
 from tests.support import projects
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from refute import project
-from refute.errors import SealError
+from refute.base import project
+from refute.base.errors import SealError
 from refute.plan.deviations import record_deviation
 from refute.plan.sealing import open_sealed, seal_plan
 from tests.support import projects

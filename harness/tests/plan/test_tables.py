@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from refute import limits
-from refute.errors import TableError
-from refute.scores import parse_table, read_table
-from refute.tabular import write_rows
+from refute.base import limits
+from refute.base.errors import TableError
+from refute.base.tabular import write_rows
+from refute.rules.table import parse_table, read_table
 
 PROMPTS = ["a caf\u00e9", "=1+1"]
 ARMS = ["baseline", "target", "planted", "random_2", "random_10"]

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
+from refute.base.errors import RefuteError
 from refute.cli import build_app
-from refute.errors import RefuteError
 from refute.plan.sealing import open_sealed
 from refute.receipts.evidence import Effort, Evidence, Reference, Steering
 from refute.receipts.runs import StudyResult, write_run

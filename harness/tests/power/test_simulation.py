@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 
+from refute.base.tabular import write_rows
 from refute.power import sizes
 from refute.power.assumptions import Assumptions
 from refute.power.calibration import Calibration, calibrated
 from refute.power.simulation import Truth, count_verdicts, simulate
 from refute.rules.base import baseline_sd
 from refute.rules.crops import size_change
-from refute.tabular import write_rows
 from refute.verdict import Verdict
 
 

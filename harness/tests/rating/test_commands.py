@@ -13,6 +13,7 @@ from refute.plan.sealing import open_sealed
 from refute.rating.key import rated_pairs
 from refute.rating.packet import pack
 from refute.receipts.runs import find_runs
+from refute.rules.judge import listed_checks
 from tests.rating import helpers
 
 CHECKOUT = Path(__file__).parents[3]
@@ -98,4 +99,4 @@ def test_a_rehearsal_gives_no_verdict_though_answers_are_in(root, run_pytest):
 def test_the_shipped_plan_has_the_published_design():
     sealed = open_sealed(CHECKOUT, "feature_7446/human")
     assert (len(rated_pairs(sealed)), sealed.plan.catch_pairs) == (100, 8)
-    assert [str(check) for check in sealed.plan.checks()] == ["H1", "H2"]
+    assert [str(check) for check in listed_checks(sealed.plan)] == ["H1", "H2"]

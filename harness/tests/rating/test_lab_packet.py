@@ -11,7 +11,7 @@ import pytest
 import torch
 from PIL import Image
 
-from refute.demo import copy_demo
+from refute.authoring.demo import copy_demo
 from refute.lab.reader import read
 from refute.plan.sealing import open_sealed
 from refute.receipts.runs import write_run

@@ -11,15 +11,15 @@ from hypothesis.extra import numpy as arrays
 from hypothesis.strategies import integers, just, tuples
 from PIL import Image
 
-from refute.errors import ExperimentError, PlanError, ReceiptError, SealError
-from refute.pictures import decode_png
+from refute.base.errors import ExperimentError, PlanError, ReceiptError, SealError
+from refute.base.pictures import decode_png
 from refute.plan.sealing import open_sealed
 from refute.rating import png
 from refute.rating.custody import Custody
 from refute.rating.key import draw_key
 from refute.rating.packet import image_name, pack
 from refute.receipts.runs import latest_run
-from refute.store import Store
+from refute.receipts.store import Store
 from tests.rating import helpers
 from tests.support import projects
 

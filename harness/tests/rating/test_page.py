@@ -6,7 +6,7 @@ import json
 import pytest
 from PIL import Image
 
-from refute.errors import Awaiting
+from refute.base.errors import Awaiting
 from refute.rating import intake
 from refute.rating.packet import pack
 from refute.verdict import Verdict

@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import pytest
 
-from refute.errors import Awaiting, SealError, TableError
+from refute.base.errors import Awaiting, SealError, TableError
 from refute.plan.deviations import record_deviation
 from refute.rating import intake, study
 from refute.rating.packet import pack
 from refute.rating.summary import figure_lines
 from refute.receipts.runs import read_receipt, write_run
-from refute.receipts.verify import verify_run
 from refute.verdict import Verdict, verdict_lines
+from refute.verify.run import verify_run
 from tests.rating import helpers
 from tests.rating.helpers import answers, custody, score
 

@@ -4,7 +4,7 @@ import zipfile
 
 import pytest
 
-from refute.receipts import archive
+from refute.verify import archive
 from tests.receipts.helpers import files_of
 from tests.support.command import refute
 

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from refute.experiment import calibration, controls
+from refute.base.tabular import write_rows
 from refute.receipts.runs import write_run
 from refute.rules.judge import figures, judge
-from refute.scores import parse_table
-from refute.tabular import write_rows
+from refute.rules.table import parse_table
+from refute.study import calibration, controls
 from tests.receipts.helpers import files_of, forge, lab_plan, run_study
 from tests.support import projects
 from tests.support.command import refute

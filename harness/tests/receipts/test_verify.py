@@ -6,9 +6,9 @@ from dataclasses import replace
 import pytest
 
 from refute.receipts.runs import write_run
-from refute.receipts.verify import image_hashes
 from refute.signing import EXTRA_MODULES
 from refute.verdict import Judgement, Verdict
+from refute.verify.run import image_hashes
 from tests.receipts.helpers import REPOSITORY, edit_json, forge, recompute_sums, run_study
 from tests.support import painted, projects
 from tests.support.command import refute

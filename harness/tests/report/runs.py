@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from refute.pictures import encode_png
+from refute.base.pictures import encode_png
+from refute.base.tabular import write_rows
 from refute.receipts.evidence import CalibrationPoint, Effort, Evidence, Reference, Steering, Weights
 from refute.receipts.runs import StudyResult, write_run
+from refute.receipts.store import Store
 from refute.rules.judge import figures, judge
-from refute.scores import parse_table
-from refute.store import Store
-from refute.tabular import write_rows
+from refute.rules.table import parse_table
 from refute.verdict import Verdict
 from tests.support import painted, projects
 
@@ -49,7 +49,7 @@ def seal(root, study="demo/main", *, crops=False, **changes):
 
 def result(sealed, *, effects=None, area=0.25, zoom=1.0, slope=0, undetected=0, size=(16, 16), images=24):
     """`effects` are by arm. The target's boxes grow by `zoom`, and its first `undetected` pairs have none."""
-    plan, rng, store = sealed.steering, np.random.default_rng(0), Store.of(sealed.root / "artifacts")
+    plan, rng, store = sealed.scored_plan, np.random.default_rng(0), Store.of(sealed.root / "artifacts")
     effects = {"target": 4} | (effects or {})
     controls = [*range(1, plan.controls.count - len(plan.controls.named) + 1), *plan.controls.named]
     arms = ["baseline", "target", "planted", *(f"random_{feature}" for feature in controls)]

@@ -9,11 +9,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from refute.files import sha256
+from refute.base.files import sha256
 from refute.plan.sealing import open_sealed
+from refute.receipts.store import Store
 from refute.report.plotting import linear_axis, ratio_axis
 from refute.report.text import value_and_threshold
-from refute.store import Store
+from refute.rules.judge import listed_checks
 from refute.verdict import Finding
 from tests.report import runs
 from tests.report.reading import headline, page, section
@@ -117,7 +118,7 @@ def test_the_strict_rules_are_all_shown(tmp_path):
     sealed = runs.seal(tmp_path, crops=True, rules=rules, detector_2=runs.DETECTOR | {"threshold": 0.4})
     runs.write(sealed)
     markup = page(tmp_path)
-    assert re.findall(r'data-check="(.*?)"', markup) == [str(check) for check in sealed.plan.checks()]
+    assert re.findall(r'data-check="(.*?)"', markup) == [str(check) for check in listed_checks(sealed.plan)]
     assert "Second detector finds a box in 100% of images" in section(markup, "evidence")
 
 

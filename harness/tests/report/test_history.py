@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from refute.errors import ReceiptError
+from refute.base.errors import ReceiptError
 from refute.report import history, pages, write_claim_report, write_index
 from tests.rating.helpers import human_run
 from tests.report import runs

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from refute.receipts.store import Store
 from refute.report import write_claim_report, write_index
-from refute.store import Store
 from tests.report import runs
 from tests.support import browser, painted
 

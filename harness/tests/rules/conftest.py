@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from refute.base.tabular import write_rows
 from refute.plan.reading import read_plan
-from refute.scores import ScoreTable
-from refute.tabular import write_rows
+from refute.rules.table import ScoreTable
 from tests.support import command
 
 ROOT = Path(__file__).parents[3]

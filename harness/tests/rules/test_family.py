@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from refute.errors import PlanError
+from refute.base.errors import PlanError
 from refute.plan.reading import read_plan
 from refute.plan.rules import Family
 from refute.plan.sealing import seal_plan

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from refute.errors import PlanError, SealError
+from refute.base.errors import PlanError, SealError
 from refute.plan.reading import read_plan
 from refute.plan.sealing import seal_plan
 

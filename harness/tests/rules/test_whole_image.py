@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from refute.errors import PlanError
+from refute.base.errors import PlanError
 from refute.plan.reading import read_plan
 from refute.power.sizes import resized
 from refute.rules import whole_image

@@ -7,11 +7,12 @@ import time
 
 import pytest
 
-from refute.errors import PlanError, SealError
+from refute.base.errors import PlanError, SealError
+from refute.plan import anchor as plan_anchor
 from refute.plan.sealing import open_sealed, seal_plan
 from refute.receipts.runs import read_receipt
-from refute.signing import plan_anchor, services
-from refute.signing.log import Log, anchor_paths
+from refute.signing import services
+from refute.transparency.log import Log, anchor_paths
 from tests.receipts.helpers import edit_json, lab_plan, run_study
 from tests.signing import stand_in
 from tests.support import painted, projects
@@ -21,7 +22,7 @@ ENTRIES = "/api/v2/log/entries"
 
 
 def seeds(author):
-    return open_sealed(author.root, "lab/crops").steering.data.seeds
+    return open_sealed(author.root, "lab/crops").scored_plan.data.seeds
 
 
 def anchor_file(author):

@@ -12,8 +12,9 @@ from hypothesis import strategies as st
 
 from refute.plan.deviations import record_deviation
 from refute.plan.sealing import open_sealed
-from refute.signing import keys, merkle
-from refute.signing.log import Log
+from refute.signing import keys
+from refute.transparency import merkle
+from refute.transparency.log import Log
 from tests.receipts.helpers import REPOSITORY, edit_json, files_of, lab_plan, run_study
 from tests.signing import stand_in
 from tests.support import projects
@@ -24,7 +25,7 @@ import sys
 from pathlib import Path
 from refute.signing.keeper import Keeper
 from refute.signing.keys import Signer
-from refute.signing.log import Entry
+from refute.transparency.log import Entry
 
 root, key, mark = sys.argv[1:]
 print(flush=True)

@@ -12,8 +12,10 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from sigstore_models.bundle.v1 import Bundle
 from sigstore_models.rekor.v1 import TransparencyLogEntry
 
-from refute.signing import SigningError, bundles, keys, merkle
+from refute.base.errors import SigningError
+from refute.signing import bundles, keys
 from refute.signing.services import Services
+from refute.transparency import merkle
 from tests.support.projects import SHARED
 
 VECTORS = SHARED / "sigstore"

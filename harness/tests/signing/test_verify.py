@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from refute.plan.deviations import record_deviation
 from refute.plan.sealing import open_sealed
-from refute.signing.log import Log, anchor_paths, read_anchor
+from refute.transparency.log import Log, anchor_paths, read_anchor
 from tests.receipts.helpers import edit_json, files_of, forge, lab_plan, recompute_sums, run_study
 from tests.signing.stand_in import StandIn
 from tests.support import projects
@@ -182,7 +182,7 @@ def test_trap_everything_verifies_in_a_clone_made_with_autocrlf(finished, tmp_pa
     converted = [finished.root / "prereg/lab/crops.toml", *(finished.run / name for name in files_of(finished.run))]
     assert all(b"\r\n" in path.read_bytes() for path in converted)
     assert (b"\r\n" in checkpoint.read_bytes()) != our_attributes
-    assert open_sealed(finished.root, "lab/crops").steering
+    assert open_sealed(finished.root, "lab/crops").scored_plan
     assert refute("verify", finished.run, *finished.trust).headline == EVERY_LEVEL
     refute("export", finished.run, "-o", tmp_path / "evidence.zip")
     assert refute("verify", tmp_path / "evidence.zip", *finished.trust).headline == EVERY_LEVEL

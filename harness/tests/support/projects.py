@@ -5,10 +5,10 @@ from pathlib import Path
 
 import tomlkit
 
-from refute.experiment.session import Experiment
-from refute.experiment.settings import Settings
-from refute.experiment.study import run_study
+from refute.compute.session import Session
+from refute.compute.settings import Settings
 from refute.plan.sealing import seal_plan
+from refute.study.run import run_study
 
 SHARED = Path(__file__).parents[4] / "shared"
 TEXTS = {"positive": "an animal with its mouth open", "negative": "an animal with its mouth closed"}
@@ -107,5 +107,5 @@ def seal(root, study, plan):
 
 
 def run(sealed, models=None, **settings):
-    with Experiment(Settings(sealed.root / "artifacts", models=models, **settings), sealed.root) as experiment:
-        return run_study(sealed, experiment)
+    with Session(Settings(sealed.root / "artifacts", models=models, **settings), sealed.root) as session:
+        return run_study(sealed, session)

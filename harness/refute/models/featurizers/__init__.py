@@ -1,6 +1,6 @@
 """SAEs and plain directions."""
 
-from refute.errors import ModelError
+from refute.base.errors import ModelError
 from refute.models.featurizers import saelens, saeuron, sdxl_unbox
 from refute.models.featurizers.base import Featurizer
 from refute.models.featurizers.custom import CustomFeaturizer

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from refute.errors import ModelError
+from refute.base.errors import ModelError
 
 
 class Featurizer:

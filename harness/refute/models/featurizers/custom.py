@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from refute import usercode
-from refute.errors import ModelError
+from refute.base import usercode
+from refute.base.errors import ModelError
 from refute.models.featurizers.base import Featurizer
 from refute.models.loading import Loading, reading
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from refute.errors import ModelError
+from refute.base.errors import ModelError
 from refute.models.featurizers.base import Featurizer
 from refute.models.loading import reading, tensors_in
 

@@ -9,9 +9,9 @@ import torch
 from pydantic import BaseModel, ConfigDict, ValidationError
 from torch import Tensor
 
-from refute import limits
-from refute.errors import ModelError
-from refute.files import decode, read_bytes
+from refute.base import limits
+from refute.base.errors import ModelError
+from refute.base.files import decode, read_bytes
 from refute.models.featurizers.base import Featurizer
 
 # From (patch, width) to what is subtracted from each patch, and what the rest is divided by.

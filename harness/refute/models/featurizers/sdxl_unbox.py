@@ -5,7 +5,7 @@ from pathlib import Path
 import torch
 from pydantic import PositiveInt
 
-from refute.errors import ModelError
+from refute.base.errors import ModelError
 from refute.models.featurizers.base import checked_tensors
 from refute.models.featurizers.per_patch import Config, PerPatch, read_config, top_k
 from refute.models.loading import tensors_in

@@ -1,0 +1,100 @@
+"""From a study's result to its verdict line, its receipt and its claim's report."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from refute.plan.sealing import SealedPlan
+from refute.receipts.evidence import Effort
+from refute.receipts.runs import StudyResult, write_run
+from refute.rules.judge import flags
+from refute.verdict import Judgement, Verdict, verdict_lines
+
+GIB = 2**30
+
+
+@dataclass
+class Conclusion:
+    root: Path
+    study: str
+    # None where the study has no verdict line of the usual kind.
+    judgement: Judgement | None = None
+    status: str = ""
+    sealed: SealedPlan | None = None
+    result: StudyResult | None = None
+    awaiting: bool = False
+    set_aside_by: str | None = None
+    run: Path | None = None
+    extra_lines: list[str] = field(default_factory=list)
+
+    def withhold(self, reason: str) -> None:
+        self.judgement = Judgement(Verdict.NO_VERDICT, reason, ())
+        self.set_aside_by = None
+
+    def lines(self) -> list[str]:
+        if not self.judgement:
+            return [f"{self.study}: {self.status}", *self.extra_lines]
+        notes = [f"set aside by {self.set_aside_by}"] if self.set_aside_by else []
+        details = []
+        if result := self.result:
+            notes += result.evidence_notes
+            details += flags(result.figures) if self.judgement.findings else []
+            details += [_effort_line(result.evidence.effort)] if result.evidence else []
+        details += [f"Receipt: {self.run / 'receipt.json'}"] if self.run else []
+        return [
+            *verdict_lines(self.study, self.judgement, notes),
+            *(f"  {line}" for line in details),
+            *self.extra_lines,
+        ]
+
+
+def _effort_line(effort: Effort) -> str:
+    if not effort.steady_seconds:
+        return "Every test image and score came from the store."
+    stages = ", ".join(f"{stage} {seconds:.1f} s" for stage, seconds in effort.steady_seconds.items())
+    memory = f" Peak GPU memory {effort.peak_gpu_bytes / GIB:.1f} GiB." if effort.peak_gpu_bytes else ""
+    took = f"Took {effort.total_seconds:.1f} s and made {effort.images_made:,} test images."
+    return f"{took} Steady state: {stages}.{memory}"
+
+
+def set_aside_by(sealed: SealedPlan, result: StudyResult, selected: list[SealedPlan]) -> str | None:
+    """The selected amendment that takes this study's place, if it lacked coverage."""
+    heirs = (other.study for other in selected if (other.root, other.follows_up) == (sealed.root, sealed.study))
+    return next(heirs, None) if result.judgement.lacks_coverage else None
+
+
+def merge_efforts(results: list[StudyResult]) -> StudyResult:
+    """One result from those of the processes that shared a study."""
+    efforts = [result.evidence.effort for result in results if result.evidence]
+    if not results[0].evidence:
+        return results[0]
+    stages = dict.fromkeys(stage for effort in efforts for stage in effort.steady_seconds)
+    merged = Effort(
+        images_made=sum(effort.images_made for effort in efforts),
+        steady_seconds={stage: max(effort.steady_seconds.get(stage, 0) for effort in efforts) for stage in stages},
+        total_seconds=max(effort.total_seconds for effort in efforts),
+        peak_gpu_bytes=max(effort.peak_gpu_bytes for effort in efforts),
+    )
+    return replace(results[0], evidence=results[0].evidence.model_copy(update={"effort": merged}))
+
+
+def write_receipt(conclusion: Conclusion, artifacts: Path) -> None:
+    """A run whose verdict is withheld is on record too: its scores have been seen."""
+    assert conclusion.sealed and conclusion.result and conclusion.judgement
+    judgement = replace(
+        conclusion.result.judgement, verdict=conclusion.judgement.verdict, reason=conclusion.judgement.reason
+    )
+    try:
+        conclusion.run = write_run(artifacts, conclusion.sealed, replace(conclusion.result, judgement=judgement))
+    except OSError as error:
+        conclusion.withhold(f"Its receipt could not be written: {error}. Mend that and run the same command again.")
+
+
+def write_report(artifacts: Path, claim: str, *, images: bool) -> str:
+    """The line that says where the page is, or why there is none."""
+    from refute.report import write_claim_report
+
+    try:
+        return f"Report: {write_claim_report(artifacts, claim, images=images)}"
+    except Exception as error:
+        # A page must never change a verdict.
+        return f"The report of {claim} could not be written: {error!r}. Run `refute report {claim}`."

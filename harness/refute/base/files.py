@@ -1,0 +1,82 @@
+"""Hashing, bounded reads and all-or-nothing writes."""
+
+import hashlib
+import json
+import shutil
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path, PurePath
+
+from refute.base import limits
+from refute.base.errors import RefuteError
+
+# Git may rewrite the line ends of these on checkout, so they are hashed with LF.
+TEXT_SUFFIXES = {".toml", ".json", ".csv", ".tsv", ".txt", ".py"}
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+def sha256(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def canonical(name: str | PurePath, data: bytes) -> bytes:
+    if PurePath(name).suffix.lower() not in TEXT_SUFFIXES or b"\r" not in data:
+        return data
+    *lines, last = data.split(b"\n")
+    return b"\n".join([*(line.rstrip(b"\r") for line in lines), last])
+
+
+def content_digest(name: str | PurePath, data: bytes) -> str:
+    """The hash under which a file is sealed or listed in a receipt."""
+    return sha256(canonical(name, data))
+
+
+def json_digest(value: object) -> str:
+    return sha256(json.dumps(value, sort_keys=True, separators=(",", ":"), allow_nan=False).encode())
+
+
+def checksum_listing(digests: Mapping[str, str]) -> bytes:
+    """The format that `sha256sum -c` reads."""
+    return "".join(f"{digests[name]}  {name}\n" for name in sorted(digests)).encode()
+
+
+def read_bytes(path: Path, limit: int, error: type[RefuteError]) -> bytes:
+    if not path.is_file():
+        raise error(f"{path}: no such file")
+    size = path.stat().st_size
+    if size > limit:
+        raise error(f"{path}: {size / limits.MIB:,.0f} MiB is over the limit of {limit // limits.MIB} MiB")
+    return path.read_bytes()
+
+
+def decode(data: bytes, path: Path, error: type[RefuteError]) -> str:
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as cause:
+        raise error(f"{path}: byte {cause.start} is not UTF-8 text. Save the file as UTF-8.") from None
+
+
+@contextmanager
+def partial_beside(target: Path) -> Iterator[Path]:
+    """A hidden name under which to build a file or folder. What is not renamed away is removed."""
+    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        yield partial
+    finally:
+        if partial.is_dir():
+            shutil.rmtree(partial, ignore_errors=True)
+        elif partial.exists():
+            partial.unlink()
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    """Readers see the old file or the whole new one, whatever happens to this process."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with partial_beside(path) as partial:
+        partial.write_bytes(data)
+        partial.replace(path)

@@ -1,0 +1,78 @@
+"""How far a fast stage may differ from the stock one, and how the difference is measured."""
+
+from typing import TYPE_CHECKING
+
+import torch
+from PIL.Image import Image
+from torch import Tensor
+from torchvision.ops import box_iou
+
+from refute.models.detectors import Candidates
+from refute.models.generators.unet import Rendered
+from refute.receipts.evidence import Difference
+
+if TYPE_CHECKING:
+    from refute.fast.grounding_dino import FastGroundingDino
+
+Audit = dict[str, Difference]
+# Mean grey levels. In half precision the stock path itself moves with the batch size.
+PIXEL_TOLERANCE = {torch.float32: 0.05, torch.float16: 2.0, torch.bfloat16: 8.0}
+STEERING_TOLERANCE = 0.1
+# A change must be this many times the rounding noise before its size can be compared.
+CLEAR_OF_NOISE = 5
+SCORE_TOLERANCE = 0.05
+IOU_TOLERANCE = 0.02
+# Boxes whose scores are this close are a near-tie: either may come first.
+BOX_SCORE_TOLERANCE = 0.02
+PROPOSAL_TOLERANCE = 0.1
+
+
+def _difference(values: Tensor, tolerance: float) -> Difference:
+    worst = values.abs().max()
+    return Difference(value=float(worst) if worst.isfinite() else None, tolerance=tolerance)
+
+
+def compare_images(fast: Rendered, stock: Rendered, dtype: torch.dtype) -> Audit:
+    """The first image of each is the baseline."""
+    ours, theirs = fast.pixels.flatten(1).float(), stock.pixels.flatten(1).float()
+    errors = torch.where(fast.finite, (ours - theirs).abs().mean(1), torch.nan)
+    audit = {"mean_grey_levels": _difference(errors, PIXEL_TOLERANCE[dtype])}
+    # A faint steering effect could be lost altogether within the tolerance on pixels.
+    our_change, their_change = ours[1:] - ours[0], theirs[1:] - theirs[0]
+    noise = (ours[0] - theirs[0]).square().mean().sqrt()
+    clear = their_change.square().mean(1).sqrt() > CLEAR_OF_NOISE * noise + PIXEL_TOLERANCE[torch.float32]
+    if clear.any():
+        reproduced = (our_change * their_change).sum(1) / their_change.square().sum(1)
+        audit["share_of_steering"] = _difference(1 - reproduced[clear], STEERING_TOLERANCE)
+    return audit
+
+
+def compare_scores(fast: Tensor, stock: Tensor) -> Audit:
+    """Each is (image, score or subject)."""
+    return {"score_points": _difference(fast - stock, SCORE_TOLERANCE)}
+
+
+def compare_boxes(fast: Candidates, stock: list[Candidates]) -> Audit:
+    overlaps, score_gaps = [], []
+    for ours, finite, theirs in zip(fast.best(), fast.finite, stock, strict=False):
+        best_score = theirs.best()[0, 4]
+        score_gaps.append(torch.where(finite, ours[4].clamp(min=0) - best_score.clamp(min=0), torch.nan))
+        near_best = theirs.boxes[0, theirs.logits[0].sigmoid() >= best_score - BOX_SCORE_TOLERANCE]
+        overlaps.append(box_iou(ours[None, :4], near_best).max() if best_score >= 0 else best_score.new_ones(()))
+    return {
+        "one_minus_iou": _difference(1 - torch.stack(overlaps), IOU_TOLERANCE),
+        "box_score": _difference(torch.stack(score_gaps), BOX_SCORE_TOLERANCE),
+    }
+
+
+def compare_grounding(fast: "FastGroundingDino", batch: Tensor, images: list[Image]) -> Audit:
+    """Grounding DINO ranks some 13,000 proposals, and each rank has a query of its own.
+
+    Any rounding reorders near-ties there, in the stock path too. So the scores that it ranks by are compared
+    first, and then the boxes that follow from the stock path's order.
+    """
+    stock, matches = zip(*map(fast.dino.detect_with_matches, images), strict=True)
+    theirs = torch.cat([*matches, *[matches[-1]] * (len(batch) - len(images))])
+    found, ours = fast.detect_with_matches(batch, order_by=theirs)
+    gaps = ((ours - theirs) / theirs.std(1, keepdim=True))[: len(images)]
+    return compare_boxes(found, list(stock)) | {"proposal_score_in_sd": _difference(gaps, PROPOSAL_TOLERANCE)}

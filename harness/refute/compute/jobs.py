@@ -1,0 +1,202 @@
+"""Units of work. Each names everything that its result depends on, and can be sent to another machine."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple
+
+from refute.base.files import content_digest, json_digest
+from refute.base.pictures import Crop, Pixels
+from refute.compute.pixels import Pictures, PixelCache
+from refute.plan.design import Mask
+from refute.plan.models import Source
+from refute.receipts.evidence import Maker, Weights
+
+# Raise it whenever the same inputs would give other pixels or scores.
+METHOD = 1
+# These say where a model came from, or are applied afterwards. What was loaded is given by the files' hashes.
+NOT_IDENTITY = {"repo", "revision", "package", "path", "sha256", "git_blob", "threshold"}
+
+
+@dataclass(frozen=True)
+class Model:
+    """A plan's section, with the files that it resolved to."""
+
+    section: str
+    spec: Source
+    weights: Weights
+    code: Mapping[str, bytes]
+
+    @cached_property
+    def identity(self) -> str:
+        code = [content_digest(name, source) for name, source in self.code.items()]
+        return json_digest([self.spec.model_dump(exclude=NOT_IDENTITY), self.weights.files, code])
+
+
+class Arm(NamedTuple):
+    """What is added: a feature's unit direction or a seeded random one, times `magnitude`."""
+
+    name: str
+    magnitude: float = 0.0
+    feature: int | None = None
+    random: tuple[int, int] | None = None
+
+
+@dataclass(frozen=True)
+class Setup:
+    """A generator, and where it is steered."""
+
+    generator: Model
+    featurizer: Model
+    site: str
+    mask: Mask
+    mask_image: bytes | None
+    at_steps: tuple[int, ...] | None
+    # A calibration prompt and seed.
+    audit_pair: tuple[str, int]
+
+    @cached_property
+    def identity(self) -> str:
+        image = self.mask_image and content_digest("mask", self.mask_image)
+        models = [self.generator.identity, self.featurizer.identity]
+        return json_digest([models, self.site, self.mask.box, image, self.at_steps])
+
+
+class Output(NamedTuple):
+    value: Any
+    maker: Maker
+    pngs: tuple[bytes, ...] = ()
+    # The same images, to spare decoding them.
+    pixels: tuple[Pixels, ...] = ()
+
+
+# Waits for the device and finishes the job. It is called on another thread, while the next job starts.
+Pending = Callable[[], Output]
+
+
+class Inputs(NamedTuple):
+    pictures: Pictures
+    audit: Pictures
+
+
+@dataclass(frozen=True)
+class Job(ABC):
+    stage: ClassVar[str]
+    # The kind of device, and whether the fast path is allowed.
+    context: tuple[str, bool]
+
+    @cached_property
+    def key(self) -> str:
+        return json_digest([METHOD, self.stage, self.context, self.depends_on()])
+
+    @property
+    @abstractmethod
+    def size(self) -> int:
+        """In images."""
+
+    @property
+    @abstractmethod
+    def models(self) -> tuple[Model, ...]: ...
+
+    @abstractmethod
+    def depends_on(self) -> list[Any]: ...
+
+    def load(self, cache: PixelCache, *, decode: bool) -> Inputs | None:
+        return None
+
+
+@dataclass(frozen=True)
+class Generation(Job):
+    setup: Setup
+
+    @property
+    def models(self) -> tuple[Model, ...]:
+        return self.setup.generator, self.setup.featurizer
+
+
+@dataclass(frozen=True)
+class Observe(Generation):
+    """Measure the median patch norm and each feature's density."""
+
+    stage = "reference"
+    pairs: tuple[tuple[str, int], ...]
+
+    @property
+    def size(self) -> int:
+        return len(self.pairs)
+
+    def depends_on(self) -> list[Any]:
+        return [self.setup.generator.identity, self.setup.featurizer.identity, self.setup.site, self.pairs]
+
+
+@dataclass(frozen=True)
+class Render(Generation):
+    """Make one (prompt, seed) in all its arms."""
+
+    stage = "images"
+    prompt: str
+    seed: int
+    arms: tuple[Arm, ...]
+
+    @property
+    def size(self) -> int:
+        return len(self.arms)
+
+    def depends_on(self) -> list[Any]:
+        return [self.setup.identity, self.prompt, self.seed, [arm[1:] for arm in self.arms]]
+
+
+@dataclass(frozen=True)
+class Measurement(Job):
+    """Both images of a pair are always in one job, so they never meet different devices or paths."""
+
+    model: Model
+    images: tuple[str, ...]
+    # What the fast path pads each batch to. None for images of any size, which take the stock path.
+    batch: int | None
+    audit_images: tuple[str, ...]
+    # For messages.
+    labels: tuple[str, ...] = field(compare=False)
+
+    @property
+    def size(self) -> int:
+        return len(self.images)
+
+    @property
+    def models(self) -> tuple[Model, ...]:
+        return (self.model,)
+
+    def load(self, cache: PixelCache, *, decode: bool) -> Inputs:
+        read = cache.pixels if decode and self.batch else cache.files
+        return Inputs(read(self.images), cache.files(self.audit_images))
+
+
+@dataclass(frozen=True)
+class Detect(Measurement):
+    """Find each image's best box, whatever its score."""
+
+    stage = "boxes"
+
+    def depends_on(self) -> list[Any]:
+        return [self.model.identity, self.images, self.batch]
+
+
+@dataclass(frozen=True)
+class Score(Measurement):
+    """Give each image, or its crop, a score and, if `prompts` are given, its likeness to its own prompt."""
+
+    stage = "scores"
+    texts: tuple[str, str]
+    prompts: tuple[str, ...] | None
+    # None stands for a whole image.
+    crops: tuple[Crop | None, ...]
+
+    def depends_on(self) -> list[Any]:
+        return [self.model.identity, self.images, self.batch, self.texts, self.prompts, self.crops]
+
+
+def even_batch(count: int, most: int) -> int:
+    """The least batch size that takes no more batches than `most` would."""
+    batches = -(-count // most)
+    return -(-count // batches)

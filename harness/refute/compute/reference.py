@@ -1,0 +1,82 @@
+"""The median patch norm, the densities and the SAE's fidelity, from unsteered images encoded one at a time."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from refute.base.errors import ExperimentError, PlanError
+from refute.models.featurizers.base import Featurizer
+from refute.models.generators.unet import Generator, Pair
+from refute.receipts.evidence import Reference
+
+SWEEP_SCALES = (0.01, 0.1, 0.5, 1.0, 2.0, 10.0)
+SWEEP_IMAGES = 4
+# Of the UNet, at 512 pixels. It is no setting, so that nothing but the plan decides the controls.
+BATCH = 12
+
+
+class _Fidelity:
+    """The fraction of variance unexplained, from running sums."""
+
+    def __init__(self) -> None:
+        self.patches = 0
+        self.total: Any = 0
+        self.squares: Any = 0
+        self.error: Any = 0
+
+    def add(self, activations: Tensor, reconstruction: Tensor | None) -> None:
+        if reconstruction is not None:
+            self.patches += len(activations)
+            self.total += activations.sum(0).cpu().double()
+            self.squares += activations.square().sum(0).cpu().double()
+            self.error += float((activations - reconstruction).square().sum())
+
+    @property
+    def fvu(self) -> float | None:
+        variance = float((self.squares - self.total**2 / self.patches).sum()) if self.patches else 0
+        return self.error / variance if variance > 0 else None
+
+
+def observe(
+    generator: Generator,
+    featurizer: Featurizer,
+    site: str,
+    pairs: Sequence[Pair],
+    *,
+    difference: bool,
+) -> dict[str, Any]:
+    """A `Reference`, and on how many patches each feature is active. With `difference` the SAE reads output - input."""
+    norms: list[Tensor] = []
+    active: Tensor | None = None
+    fidelity, sweep = _Fidelity(), {scale: _Fidelity() for scale in SWEEP_SCALES}
+
+    def see(pair: Pair, block_input: Tensor, output: Tensor) -> None:
+        nonlocal active
+        if difference and block_input.shape != output.shape:
+            raise PlanError(f"featurizer.reads: the input and the output of {site} differ in shape")
+        if not output.isfinite().all():
+            raise ExperimentError(f"{pair[0]!r}, seed {pair[1]}, arm baseline: the output of {site} is not finite")
+        norms.append(output.norm(dim=0).flatten().cpu())
+        patches = (output - block_input if difference else output).flatten(1).T
+        if (features := featurizer.encode(patches)) is None:
+            return
+        active = (features != 0).sum(0) + (0 if active is None else active)
+        fidelity.add(patches, featurizer.decode(features))
+        for scale in SWEEP_SCALES if len(norms) <= SWEEP_IMAGES else ():
+            scaled = featurizer.encode(patches * scale)
+            sweep[scale].add(patches * scale, None if scaled is None else featurizer.decode(scaled))
+
+    at_once = min(BATCH, max(1, BATCH * 512**2 // generator.spec.size**2))
+    for start in range(0, len(pairs), at_once):
+        generator.observe(pairs[start : start + at_once], site, see)
+    ordered = torch.cat(norms).sort().values
+    reference = Reference(
+        median_norm=float(ordered[(len(ordered) - 1) // 2] + ordered[len(ordered) // 2]) / 2,
+        patches=len(ordered),
+        l0=None if active is None else float(active.sum()) / len(ordered),
+        fvu=fidelity.fvu,
+        fvu_by_scale={f"{scale:g}": fvu for scale, part in sweep.items() if (fvu := part.fvu) is not None},
+    )
+    return {"reference": reference.model_dump(), "active": None if active is None else active.tolist()}

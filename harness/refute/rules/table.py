@@ -1,0 +1,155 @@
+"""The score table: one row per image, and all that a verdict is computed from."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from refute.base import limits
+from refute.base.errors import TableError
+from refute.base.files import read_bytes
+from refute.base.tabular import Row, as_spreadsheet_text, fold, read_rows
+from refute.plan.schema import FIXED_ARMS, Plan
+
+Floats = NDArray[np.float64]
+FORMAT = 1
+KEY_COLUMNS = ("prompt", "seed", "arm")
+# Sums of squares stay far from overflow below this.
+LARGEST_SCORE = 1e12
+
+
+@dataclass(frozen=True, eq=False)
+class ScoreTable:
+    prompts: tuple[str, ...]
+    seeds: tuple[int, ...]
+    # baseline, target, planted, then the random features.
+    arms: tuple[str, ...]
+    # Each is (prompt, seed, arm), with NaN for an empty cell.
+    columns: dict[str, Floats]
+
+    @property
+    def random_arms(self) -> tuple[str, ...]:
+        return self.arms[len(FIXED_ARMS) :]
+
+    def values(self, column: str, arm: str) -> Floats:
+        """One arm's cells, as (prompt, seed)."""
+        return self.columns[column][:, :, self.arms.index(arm)]
+
+    def change(self, column: str, arm: str) -> Floats:
+        """Steered minus baseline, as (prompt, seed)."""
+        return self.values(column, arm) - self.values(column, "baseline")
+
+
+def control_arm(feature: int) -> str:
+    return f"random_{feature}"
+
+
+def ordered_arms(arms: set[str]) -> tuple[str, ...]:
+    return (*FIXED_ARMS, *sorted(arms - set(FIXED_ARMS), key=lambda arm: int(arm.removeprefix("random_"))))
+
+
+def design_rows(
+    data: bytes, path: Path, plan: Plan, columns: Sequence[str]
+) -> Iterator[tuple[tuple[str, int, str], Row]]:
+    """Each row with its (prompt, seed, arm). Raises unless the rows are exactly the plan's design."""
+    prompts = {fold(as_spreadsheet_text(prompt)): prompt for prompt in plan.data.prompts}
+    prompts |= {fold(prompt): prompt for prompt in plan.data.prompts}
+    seeds = set(plan.data.seeds)
+    lines: dict[tuple[str, int, str], int] = {}
+    arms = set(FIXED_ARMS)
+    for row in read_rows(data, path, [*KEY_COLUMNS, *columns]):
+        prompt, seed = prompts.get(fold(row.cells["prompt"])), row.number("seed")
+        if prompt is None:
+            raise row.error(f"the prompt {row.cells['prompt']!r} is not in the plan")
+        if seed is None or seed not in seeds:
+            raise row.error(f"the seed {row.cells['seed']!r} is not in the plan")
+        key = (prompt, int(seed), arm_of(row))
+        if key in lines:
+            raise row.error(f"{_name(key)} is already on line {lines[key]}. Keep one row for each image.")
+        lines[key] = row.line
+        arms.add(key[2])
+        if len(arms) > plan.arm_count:
+            raise row.error(f"{key[2]} is one more random feature than the plan's {plan.controls.count}")
+        yield key, row
+    if not lines:
+        raise TableError(f"{path}: there are no rows under the header")
+    _check_controls(arms, path, plan)
+    for key in product(plan.data.prompts, plan.data.seeds, ordered_arms(arms)):
+        if key not in lines:
+            raise TableError(f"{path}: there is no row for {_name(key)}. Add one row for each image.")
+
+
+def _name(key: tuple[str, int, str]) -> str:
+    return f"{key[0]!r}, seed {key[1]}, {key[2]}"
+
+
+def prompt_of(row: Row) -> str:
+    """Without the apostrophe that keeps a spreadsheet from running it."""
+    cell = row.cells["prompt"]
+    return cell[1:] if as_spreadsheet_text(cell[1:]) == cell else cell
+
+
+def arm_of(row: Row) -> str:
+    arm = fold(row.cells["arm"])
+    if arm in FIXED_ARMS:
+        return arm
+    if match := re.fullmatch(r"random[_ -]?([0-9]{1,12})", arm):
+        return control_arm(int(match[1]))
+    raise row.error(f"the arm {row.cells['arm']!r} is not baseline, target, planted or random_<feature id>")
+
+
+def _check_controls(arms: set[str], path: Path, plan: Plan) -> None:
+    if (count := len(arms) - len(FIXED_ARMS)) != plan.controls.count:
+        raise TableError(f"{path}: {count} random features, where the plan has {plan.controls.count}")
+    for feature in plan.controls.named:
+        if control_arm(feature) not in arms:
+            raise TableError(f"{path}: no rows for {control_arm(feature)}, which the plan names as a control")
+    is_sae = plan.featurizer and plan.featurizer.kind != "direction"
+    if is_sae and plan.intervention and control_arm(plan.intervention.feature) in arms:
+        raise TableError(f"{path}: {control_arm(plan.intervention.feature)} is the claimed feature itself")
+
+
+def read_table(path: Path, plan: Plan) -> ScoreTable:
+    return parse_table(read_bytes(path, limits.TABLE_BYTES, TableError), path, plan)
+
+
+def parse_table(data: bytes, path: Path, plan: Plan) -> ScoreTable:
+    required = [*plan.scorers, *plan.detectors, *(["subject"] if plan.rules.gates_subject else [])]
+    measured = [*plan.scorers, *plan.detectors, "subject"]
+    prompt_index = {prompt: index for index, prompt in enumerate(plan.data.prompts)}
+    seed_index = {seed: index for index, seed in enumerate(plan.data.seeds)}
+    by_arm: dict[str, Floats] = {}
+    for (prompt, seed, arm), row in design_rows(data, path, plan, required):
+        if row.number("format") not in (None, FORMAT):
+            raise row.error(f"the table has format {row.cells['format']}. Upgrade refute to read it.")
+        if arm not in by_arm:
+            by_arm[arm] = np.empty((len(prompt_index), len(seed_index), len(measured)))
+        by_arm[arm][prompt_index[prompt], seed_index[seed]] = _measurements(row, measured, plan)
+    arms = ordered_arms(set(by_arm))
+    columns = {
+        column: np.stack([by_arm[arm][:, :, index] for arm in arms], axis=2) for index, column in enumerate(measured)
+    }
+    if np.isnan(columns["subject"]).any():
+        del columns["subject"]
+    return ScoreTable(tuple(plan.data.prompts), tuple(plan.data.seeds), arms, columns)
+
+
+def _measurements(row: Row, columns: list[str], plan: Plan) -> list[float]:
+    undetected = plan.detector is not None and row.number("area") is None
+    values = []
+    for column in columns:
+        value = row.number(column)
+        if column in plan.rules.area_columns:
+            if value is not None and not 0 < value <= 1:
+                raise row.error(f"{column} is {value}. Give a share of the image in (0, 1], or leave it empty.")
+        elif value is None or not abs(value) < LARGEST_SCORE:
+            if plan.rules.gates_subject if column == "subject" else not undetected:
+                raise row.error(f"{column} is {row.cells[column] or 'empty'}, where a finite score is due")
+            value = None
+        values.append(math.nan if value is None else value)
+    return values

@@ -1,0 +1,1 @@
+"""Merkle trees, checkpoints and the log. They only hash, so a plan opens without the `sign` extra."""

@@ -1,0 +1,1 @@
+"""Check a run, or an archive of one, with no model."""

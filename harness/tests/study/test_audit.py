@@ -1,0 +1,94 @@
+"""A broken fast stage is caught, and gives way to the stock one. A result that is not finite is an error."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+
+from refute.base.errors import ExperimentError
+from refute.compute import image_scoring as meters
+from refute.fast import grounding_dino, ops
+from refute.fast.generator import FastGenerator
+from refute.fast.preprocess import Preprocessor
+from refute.fast.towers import FastScorer
+from refute.models.detectors import Owl
+from refute.models.sites import Steering
+from tests.support.projects import crop_plan, whole_image_plan
+
+
+def wrap(monkeypatch, owner, name, change):
+    original = getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *arguments, **options: change(original, *arguments, **options))
+
+
+def halved_steering(render, self, prompt, seed, steering):
+    return render(self, prompt, seed, replace(steering, deltas=steering.deltas / 2))
+
+
+def no_antialiasing(weights, self, spans, size):
+    full = weights(self, spans, size)
+    return (full == full.amax(-1, keepdim=True)).float()
+
+
+BREAKAGES = {
+    "steering halved": (FastGenerator, "render", halved_steering, {"model"}),
+    "a wrong activation": (ops, "gated_gelu", lambda gelu, x: gelu(x.flip(-1)), {"model"}),
+    "a kernel that raises": (ops, "gated_gelu", lambda *_: 1 / 0, {"model"}),
+    "crops ignored": (
+        FastScorer,
+        "similarity",
+        lambda f, s, i, _, t: f(s, i, None, t),
+        {"scorers.clip", "scorers.siglip"},
+    ),
+    "nearest resizing": (Preprocessor, "_weights", no_antialiasing, {"scorers.clip", "scorers.siglip", "detector"}),
+    "no fusion with the text": (grounding_dino, "_fuse", lambda _, __, vision, text: (vision, text), {"detector"}),
+    "sampling off the mark": (ops, "deformable_attention", lambda f, v, s, a, *r: f(v, s, a + 0.2, *r), {"detector"}),
+    "a NaN": (ops, "window_attention", lambda attend, *a, **k: attend(*a, **k) * torch.nan, {"detector"}),
+}
+
+
+@pytest.mark.parametrize("breakage", BREAKAGES)
+def test_a_broken_stage_gives_way_to_the_stock_one_and_says_so(study, models, monkeypatch, tmp_path, rows, breakage):
+    sound = study(crop_plan(models))
+    assert not any(maker.failed_audit for maker in sound.evidence.makers.values())
+    (tmp_path / "artifacts").rename(tmp_path / "sound")
+    owner, name, change, broken = BREAKAGES[breakage]
+    wrap(monkeypatch, owner, name, change)
+    result = study(crop_plan(models))
+    assert {maker.model for maker in result.evidence.makers.values() if maker.failed_audit} == broken
+    assert all(maker.path == "stock" for maker in result.evidence.makers.values() if maker.failed_audit)
+    assert "so the stock path ran" in result.evidence_notes[-1]
+    assert [float(row["clip"]) for row in rows(result)] == pytest.approx(
+        [float(row["clip"]) for row in rows(sound)], abs=0.05
+    )
+
+
+@pytest.mark.parametrize("stock", [False, True])
+def test_trap_an_overflowing_image_is_an_error_that_names_its_arm(study, monkeypatch, stock):
+    def overflow(addition, steering, dtype):
+        added = addition(steering, dtype)
+        if len(added) == 5:
+            added[2] = torch.inf
+        return added
+
+    wrap(monkeypatch, Steering, "addition", overflow)
+    with pytest.raises(ExperimentError, match="'a dog', seed 0, arm planted: the image is not finite"):
+        study(stock=stock)
+
+
+def test_trap_a_score_that_is_not_finite_is_an_error_that_names_its_arm(study, models, monkeypatch):
+    def poisoned(points, meter, fast, pictures, crops, pair, prompts):
+        values = points(meter, fast, pictures, crops, pair, prompts)
+        values[1] = torch.nan if prompts[0] == "a cat" else values[1]
+        return values
+
+    wrap(monkeypatch, meters.ImageScoring, "_points", poisoned)
+    with pytest.raises(ExperimentError, match=r"'a cat', seed 0, arm target: the score of scorers\.clip is not finite"):
+        study(whole_image_plan(models))
+
+
+@pytest.mark.parametrize("stock", [False, True])
+def test_trap_a_logit_that_is_not_finite_is_never_no_detection(study, models, monkeypatch, stock):
+    wrap(monkeypatch, Owl, "candidates", lambda f, owl, boxes, logits, *size: f(owl, boxes, logits * torch.nan, *size))
+    with pytest.raises(ExperimentError, match="arm baseline: a box or logit of the detector is not finite"):
+        study(crop_plan(models, "owlvit"), stock=stock)

@@ -1,0 +1,116 @@
+"""Controls, calibration and arms."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from refute.base.errors import ExperimentError
+from refute.compute.reference import observe
+from refute.models.featurizers.goodfire import BatchTopK
+from refute.plan.design import Controls
+from refute.receipts.evidence import CalibrationPoint
+from refute.study.calibration import best_strength
+from refute.study.controls import matched_controls
+from tests.models import helpers
+from tests.support.projects import crop_plan, whole_image_plan
+from tests.support.shrunken import SAE_FILE, SITE
+
+
+@given(st.lists(st.integers(0, 500), min_size=60, max_size=90), st.integers(0, 99))
+def test_controls_are_distinct_live_features_among_the_nearest_in_log_density(counts, seed):
+    active = [40, 0, *counts, *range(1, 16)]
+    chosen = matched_controls(active, 0, Controls(count=4, named=[1], seed=seed))
+    distances = sorted(abs(np.log(count / 40)) for count in active[2:] if count)
+    assert len(set(chosen)) == 4
+    assert chosen[0] == 1
+    assert all(abs(np.log(active[feature] / 40)) <= distances[14] + 1e-12 for feature in chosen[1:])
+    assert chosen == matched_controls(active, 0, Controls(count=4, named=[1], seed=seed))
+
+
+@pytest.mark.parametrize(("active", "message"), [([0, *[5] * 20], "never fires"), ([5] * 10, "only 9 other features")])
+def test_controls_that_cannot_be_matched_say_to_widen_the_reference(active, message):
+    with pytest.raises(ExperimentError, match=f"{message}.*Widen reference.prompts"):
+        matched_controls(active, 0, Controls(count=2))
+
+
+@pytest.mark.parametrize("difference", [False, True])
+def test_reference_figures_against_plain_arithmetic(models, difference):
+    generator, sae = helpers.generator(models), BatchTopK.load(models / "sae" / SAE_FILE, 10)
+    pairs, seen = [("a dog", 0), ("a cat", 1), ("a fox", 2)], []
+    with torch.no_grad():
+        result = observe(generator, sae, SITE, pairs, difference=difference)
+        for pair in pairs:
+            generator.observe([pair], SITE, lambda _, given, made: seen.append((given.flatten(1).T, made.flatten(1).T)))
+    read = [made - given if difference else made for given, made in seen]
+    features, patches = torch.cat([sae.encode(image) for image in read]), torch.cat(read)
+    fvu = (patches - sae.decode(features)).square().sum() / (patches - patches.mean(0)).square().sum()
+    reference = result["reference"]
+    assert result["active"] == (features > 0).sum(0).tolist()
+    assert reference["median_norm"] == pytest.approx(np.median([made.norm(dim=1) for _, made in seen]), rel=1e-4)
+    assert [reference["fvu"], reference["fvu_by_scale"]["1"], reference["l0"]] == pytest.approx(
+        [fvu.item(), fvu.item(), 10], rel=1e-3
+    )
+
+
+def test_trap_densities_and_controls_are_the_same_at_any_batch_size(study, models):
+    small, large = (study(whole_image_plan(models, model={"batch": batch})).evidence.steering for batch in (2, 24))
+    assert (small.batch, large.batch) == (2, 5)
+    assert small.densities == large.densities
+
+
+def test_trap_a_zero_strength_arm_is_its_baseline_bit_for_bit_also_after_a_resume(study, models, tmp_path, rows):
+    plan = whole_image_plan(models, intervention={"strength": 0.0}, model={"batch": 2})
+    first = study(plan)
+    assert len({row["image"] for row in rows(first)}) == 4
+    next(tmp_path.glob(f"artifacts/_store/images/*/{rows(first)[0]['image']}.png")).unlink()
+    resumed = study(plan)
+    assert (resumed.evidence.effort.images_made, resumed.files["scores.csv"]) == (5, first.files["scores.csv"])
+    assert all(
+        maker.batch and maker.device == f"cpu x{torch.get_num_threads()}" for maker in resumed.evidence.makers.values()
+    )
+
+
+def test_padded_batches_give_each_arm_its_own_image_and_score(study, models, rows):
+    whole, split = (rows(study(crop_plan(models, "owlvit", model={"batch": batch}))) for batch in (24, 2))
+    assert len({row["image"] for row in split}) == 20
+    for column in ("clip", "siglip", "area"):
+        assert [float(row[column]) for row in split] == pytest.approx([float(row[column]) for row in whole], abs=0.05)
+
+
+def test_every_steered_arm_gets_the_same_magnitude(study, models, started):
+    steering = study().evidence.steering
+    arms = next(job.arms for job in started if job.stage == "images" and job.size == 5)
+    assert [arm.magnitude for arm in arms] == [0] + [2 * steering.reference.median_norm] * 4
+    assert (
+        study(whole_image_plan(models, intervention={"strength": None, "magnitude": 7.0})).evidence.steering.magnitude
+        == 7
+    )
+
+
+def test_calibration_takes_the_largest_effect_that_keeps_the_subject():
+    points = [CalibrationPoint(strength=s, effect=e, subject_drop=d) for s, e, d in [(1, 3, 1), (2, 2, 5), (4, 9, 5.1)]]
+    assert [best_strength(points, limit) for limit in (5, 6, 0.5)] == [1, 4, None]
+
+
+def test_a_calibrated_plan_uses_that_strength_or_makes_no_test_image(study, models, started):
+    with pytest.raises(ExperimentError, match="no calibration strength keeps the subject"):
+        study(whole_image_plan(models, intervention={"strength": "calibrated"}, rules={"max_subject_drop": -99.0}))
+    assert {job.prompt for job in started if job.stage == "images"} == {"a goat"}
+    steering = study(whole_image_plan(models, intervention={"strength": "calibrated"})).evidence.steering
+    best = max(steering.calibration, key=lambda point: point.effect)
+    assert steering.magnitude == best.strength * steering.reference.median_norm
+
+
+def test_a_scorer_that_does_not_see_the_concept_stops_the_study_before_any_test_image(study, models, started):
+    asking = {"seeds": [0, 1], "sensitivity": {"present": "{prompt}, mouth open"}}
+    with pytest.raises(ExperimentError, match=r"the scorer clip moves by .* under the 50\.00"):
+        study(whole_image_plan(models, calibration=asking, rules={"min_effect": {"clip": 50.0}}))
+    assert {job.prompt for job in started if job.stage == "images"} == {"a goat", "a goat, mouth open"}
+
+
+def test_a_crop_study_alone_measures_subject_drop_on_whole_images(study, models):
+    crops = study(crop_plan(models, "owlv2", rules={"max_subject_drop": 5.0}))
+    drop = next(finding.value for finding in study().judgement.findings if finding.rule == "P5")
+    assert crops.figures["subject_drop"] == drop != 0

@@ -1,0 +1,50 @@
+import pytest
+
+from refute.base.errors import ExperimentError, ReceiptError
+from refute.receipts import housekeeping
+from refute.receipts.runs import write_run
+from refute.receipts.store import Store
+from refute.verify.run import verify_run
+from tests.support import projects
+from tests.support.command import refute
+
+
+@pytest.fixture
+def kept(tmp_path, models, study):
+    """One run with a receipt, and one on other seeds without."""
+    sealed = projects.seal(tmp_path, "demo/kept", projects.whole_image_plan(models))
+    run = write_run(tmp_path / "artifacts", sealed, projects.run(sealed, models))
+    study(projects.whole_image_plan(models, data={"seeds": [1, 2]}))
+    return sealed, run
+
+
+def test_pruning_deletes_only_what_no_receipt_refers_to(kept, tmp_path, models, started):
+    (sealed, run), artifacts = kept, tmp_path / "artifacts"
+    images = housekeeping.take_stock(artifacts)["images"]
+    assert (len(images.kept), len(images.loose)) == (20 + 3, 10)
+    assert housekeeping.prune(artifacts) > 0
+    assert [path.exists() for path in images.kept + images.loose] == [True] * 23 + [False] * 10
+    started.clear()
+    projects.run(sealed, models)
+    assert not started
+    assert not verify_run(run, store=Store.of(artifacts)).problems
+
+
+def test_the_command_deletes_nothing_unless_asked(kept, tmp_path):
+    before = set(tmp_path.rglob("*.png"))
+    refute("store", cwd=tmp_path)
+    assert set(tmp_path.rglob("*.png")) == before
+    refute("store", "--prune", cwd=tmp_path)
+    assert len(set(tmp_path.rglob("*.png"))) == len(before) - 10
+
+
+def test_nothing_is_pruned_while_a_run_is_at_work(kept, tmp_path):
+    with Store.of(tmp_path / "artifacts").using(), pytest.raises(ExperimentError, match="a run is using"):
+        housekeeping.prune(tmp_path / "artifacts")
+
+
+def test_nothing_is_pruned_while_a_run_folder_is_damaged(kept, tmp_path):
+    (kept[1] / "units.csv").write_text("key\n")
+    with pytest.raises(ReceiptError, match="cannot tell what"):
+        housekeeping.prune(tmp_path / "artifacts")
+    assert len(list(tmp_path.rglob("*.png"))) == 33
