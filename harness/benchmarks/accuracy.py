@@ -18,10 +18,10 @@ from refute.fast.generator import FastGenerator
 from refute.fast.grounding_dino import FastGroundingDino
 from refute.fast.towers import FastOwl, FastScorer
 from refute.fast.vae import Decoder
-from refute.models.detectors import DETECTORS, Candidates
-from refute.models.generators.unet import Generator
-from refute.models.scorers import SCORERS
-from refute.models.sites import Steering, mask_weights
+from refute.models.detectors import Candidates
+from refute.models.edits.addition import Addition
+from refute.models.generators.unet import UNetGenerator
+from refute.models.registry import implementation
 
 COMPARED = 8
 TEXTS = [MAIN.measure.positive, MAIN.measure.negative]
@@ -54,19 +54,19 @@ def grey_levels(first, second):
 
 
 def check_generator():
-    generator = Generator(MAIN.model, pinned.loading(MAIN.model, options.models))
-    site, mask = MAIN.intervention.site, mask_weights(MAIN.intervention.mask, None, 16).to(CUDA)
-    steering, few = (Steering(site, pinned.random_deltas(ARMS)[:count], mask) for count in (ARMS, COMPARED))
+    generator = UNetGenerator(MAIN.model, pinned.loading(MAIN.model, options.models))
+    site = generator.locate(MAIN.model, generator.folder, MAIN.intervention, {}).to(CUDA)
+    edit, few = (Addition(pinned.random_deltas(ARMS)[:count]) for count in (ARMS, COMPARED))
     pair = MAIN.calibration.pairs()[0]
     fast = FastGenerator(generator)
-    clock("UNet", lambda: fast.denoise(*pair, steering))
-    latents = fast.denoise(*pair, steering)
+    clock("UNet", lambda: fast.denoise(*pair, site, edit))
+    latents = fast.denoise(*pair, site, edit)
     clock("VAE", lambda: fast.decoder(latents))
-    ours, own = fast.render(*pair, steering).pixels, generator.render(*pair, few).pixels
+    ours, own = fast.generate([pair], site, edit).outputs, generator.generate([pair], site, few).outputs
     check_overflow(generator.pipeline.vae, latents[:2])
     generator.pipeline.to(torch.float32)
     generator.dtype = torch.float32
-    exact = generator.render(*pair, few).pixels
+    exact = generator.generate([pair], site, few).outputs
     print(f"  images, fast: {grey_levels(ours[:COMPARED], exact)}; stock float16: {grey_levels(own, exact)}")
     print(f"  steering itself changes them by: {grey_levels(exact[1:], exact[:1])}")
     return ours
@@ -87,7 +87,7 @@ def check_overflow(vae, latents):
 
 def check_scorer(name, pixels, images):
     spec = AMENDMENT_3.scorers[name].model_copy(update={"precision": "float32"})
-    scorer = SCORERS[spec.kind](spec, pinned.loading(spec, options.models))
+    scorer = implementation(spec)(spec, pinned.loading(spec, options.models))
     crops = [Crop(7 * at, 3 * at, 512 - 5 * at, 512 - 11 * at) for at in range(ARMS)]
     fast = FastScorer(scorer)
     clock(name, lambda: fast.similarity(pixels, crops, TEXTS))
@@ -105,7 +105,7 @@ def check_scorer(name, pixels, images):
 
 
 def check_detector(spec, pixels, images):
-    detector = DETECTORS[spec.kind](spec, pinned.loading(spec, options.models))
+    detector = implementation(spec)(spec, pinned.loading(spec, options.models))
     fast = FastOwl(detector, MAIN.model.size) if spec.kind == "owl" else FastGroundingDino(detector)
     clock(spec.kind, lambda: fast.detect(pixels))
     exact = [detector.detect(image) for image in images]

@@ -19,18 +19,17 @@ from pinned import AMENDMENT_2, AMENDMENT_3, ARMS, CUDA, MAIN
 from torch.nn.functional import normalize
 
 from refute.base.pictures import Detection
-from refute.models.detectors import DETECTORS
-from refute.models.generators.unet import Generator
-from refute.models.scorers import SCORERS
-from refute.models.sites import mask_weights
+from refute.models.generators.unet import UNetGenerator
+from refute.models.generators.unet_sites import mask_weights
+from refute.models.registry import implementation
 
 BATCH_SIZES = (8, ARMS, 2 * ARMS)
 TEXTS = [MAIN.measure.positive, MAIN.measure.negative]
 THREADS = ThreadPoolExecutor()
 
 
-def load(kinds, spec, **changes):
-    return kinds[spec.kind](spec.model_copy(update=changes), pinned.loading(spec, options.models))
+def load(spec, **changes):
+    return implementation(spec)(spec.model_copy(update=changes), pinned.loading(spec, options.models))
 
 
 class Script:
@@ -38,10 +37,10 @@ class Script:
 
     def __init__(self, folder):
         self.folder, self.saving = folder, []
-        self.pipeline = Generator(MAIN.model, pinned.loading(MAIN.model, options.models)).pipeline
+        self.pipeline = UNetGenerator(MAIN.model, pinned.loading(MAIN.model, options.models)).pipeline
         self.pipeline.vae.disable_slicing()
-        self.clip, self.siglip = (load(SCORERS, spec, precision="float16") for spec in AMENDMENT_3.scorers.values())
-        self.owl, self.dino = (load(DETECTORS, plan.detector) for plan in (AMENDMENT_2, AMENDMENT_3))
+        self.clip, self.siglip = (load(spec, precision="float16") for spec in AMENDMENT_3.scorers.values())
+        self.owl, self.dino = (load(plan.detector) for plan in (AMENDMENT_2, AMENDMENT_3))
         self.additions = pinned.random_deltas(ARMS)[:, :, None, None] * mask_weights(
             MAIN.intervention.mask, None, 16
         ).to(CUDA)

@@ -18,7 +18,7 @@ from pinned import AMENDMENT_3, ROOT
 from refute.fast import towers
 from refute.models.library import Library
 from refute.models.loading import Loading
-from refute.models.scorers import Siglip
+from refute.models.scorers.images import Siglip
 from refute.receipts.store import Store
 
 spec, texts = AMENDMENT_3.scorers["siglip"], [AMENDMENT_3.measure.negative, AMENDMENT_3.measure.positive]

@@ -18,12 +18,14 @@ from pathlib import Path
 import lab_project
 import pytest
 
-from refute.compute.startup import HEAVY_MODULES
 from refute.receipts.runs import find_runs, read_receipt
 from refute.receipts.store import Store
 from refute.verify.run import verify_run
 
-PRELOADED = [*HEAVY_MODULES, "diffusers.pipelines.stable_diffusion_xl.pipeline_stable_diffusion_xl"]
+PRELOADED = [
+    *(f"refute.compute.{name}" for name in ("device", "image_generation", "image_scoring")),
+    "diffusers.pipelines.stable_diffusion_xl.pipeline_stable_diffusion_xl",
+]
 
 
 def command(project: Path, artifacts: Path) -> None:

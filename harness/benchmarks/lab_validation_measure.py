@@ -21,13 +21,12 @@ from numpy.typing import NDArray
 
 from refute.base.files import json_digest
 from refute.base.pictures import decode_png
-from refute.compute.jobs import Arm
 from refute.compute.session import Session
 from refute.compute.settings import Settings
 from refute.lab.reader import read
+from refute.models.arms import BASELINE, Arm
 from refute.plan.reading import read_plan
 from refute.plan.schema import Plan
-from refute.study.controls import BASELINE
 from refute.study.experiment import TEST, Experiment
 from refute.study.measuring import study_columns, whole_image_columns
 
@@ -48,7 +47,7 @@ def stated_plan(study: str) -> Plan:
 
 
 @cache
-def session(folder: str, device: str) -> Session:
+def session_in(folder: str, device: str) -> Session:
     torch.set_num_threads(1)
     return Session(Settings(Path(tempfile.mkdtemp(dir=folder)), device), ROOT)
 
@@ -61,7 +60,7 @@ def measure(job: tuple[int, str], folder: str, device: str, size: int) -> tuple[
     # One batch holds the whole chunk.
     model = plan.model.model_copy(update={"batch": 1 + FAKES_PER_CHUNK + size})
     together = plan.model_copy(update={"model": model, "controls": plan.controls.model_copy(update={"count": size})})
-    experiment = Experiment(session(folder, device), together, f"{mask} {chunk}")
+    experiment = Experiment(session_in(folder, device), together, f"{mask} {chunk}")
     reference, active = experiment.reference()
     assert active
     claimed = [part.feature for claim in CLAIMS if (part := stated_plan(f"{claim}/crops").intervention)]
@@ -73,12 +72,12 @@ def measure(job: tuple[int, str], folder: str, device: str, size: int) -> tuple[
     arms = [Arm(f"planted_{seed}", magnitude, random=(seed, 0)) for seed in fakes]
     arms += [Arm(f"feature_{feature}", magnitude, feature) for feature in features]
 
-    units = experiment.render(plan.data.pairs(), [BASELINE, *arms], TEST)
+    units = experiment.generate(plan.data.pairs(), [BASELINE, *arms], TEST)
     whole = whole_image_columns(experiment, units, TEST)
     columns = {name: cells for name, cells in study_columns(experiment, units, TEST).items() if "box_" not in name}
     columns |= whole | {"true_mouth": [], "true_size": []}
     for unit in units:
-        pngs = map(experiment.session.store.read_image, unit.images.values())
+        pngs = map(experiment.session.store.read_image, unit.outputs.values())
         pixels = np.stack([np.asarray(decode_png(png)) for png in pngs])
         reading = read(torch.from_numpy(pixels).permute(0, 3, 1, 2))
         columns["true_mouth"] += reading.mouth.tolist()

@@ -10,6 +10,7 @@ from refute.authoring.design import design
 from refute.base import project
 from refute.base.errors import ModelError, PlanError
 from refute.models.library import Library
+from refute.plan.design import Intervention, Mask
 from refute.plan.models import DetectorSpec, FeaturizerSpec, GeneratorSpec, ScorerSpec
 from refute.plan.reading import Document, merge, validate
 from refute.plan.schema import Plan
@@ -130,9 +131,10 @@ def _steered_models(choices: Choices, preset: Document, site: str, library: Libr
 
 
 def _check_width(model: GeneratorSpec, site: str, width: int, library: Library) -> None:
-    from refute.models.generators.unet import describe_site
+    from refute.models.registry import implementation
 
-    if (site_width := describe_site(model, library.fetch_small(model), site)[0]) != width:
+    whole = Intervention(site=site, feature=0, mask=Mask(), strength=1.0)
+    if (site_width := implementation(model).locate(model, library.fetch_small(model), whole, {}).width) != width:
         raise PlanError(f"--sae has width {width}, but {site} has width {site_width}. Name its block with --site.")
 
 

@@ -10,12 +10,11 @@ from PIL import Image, ImageDraw
 from refute.base.errors import ExperimentError
 from refute.base.pictures import decode_png
 from refute.base.tabular import write_rows
-from refute.compute.jobs import Arm
 from refute.compute.session import Session
+from refute.models.arms import BASELINE, Arm
 from refute.plan.schema import Plan
 from refute.receipts.store import Store
 from refute.stats.ties import at_least
-from refute.study.controls import BASELINE
 from refute.study.experiment import Experiment
 
 PHASE = "screen"
@@ -163,12 +162,14 @@ class _Track:
             return
         size = BATCHES_PER_JOB * self.batch - 1
         groups = [trials[start : start + size] for start in range(0, len(trials), size)]
-        units = self.experiment.render_each([(*pair, arms) for arms in map(self._arms, groups) for pair in due], PHASE)
+        units = self.experiment.generate_each(
+            [(*pair, arms) for arms in map(self._arms, groups) for pair in due], PHASE
+        )
         rows = iter(self.experiment.score(self.experiment.plan.first_scorer, units, PHASE, subject=True))
         for group, unit in zip((group for group in groups for _ in due), units, strict=True):
-            self.baselines.setdefault((unit.prompt, unit.seed), unit.images[BASELINE.name])
-            baseline, *steered = np.array([next(rows) for _ in unit.images])
-            for trial, measured, image in zip(group, steered, list(unit.images.values())[1:], strict=False):
+            self.baselines.setdefault((unit.prompt, unit.seed), unit.outputs[BASELINE.name])
+            baseline, *steered = np.array([next(rows) for _ in unit.outputs])
+            for trial, measured, image in zip(group, steered, list(unit.outputs.values())[1:], strict=False):
                 trial.changes.append(float(measured[0] - baseline[0]))
                 trial.drops.append(float(baseline[1] - measured[1]))
                 trial.images.append(image)

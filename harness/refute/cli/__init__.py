@@ -1,6 +1,5 @@
-"""The `refute` command. Each public module here adds its commands, and imports its work only when run."""
+"""The `refute` command. Each public module here holds the command of its name, and imports its work only when run."""
 
-import importlib
 import io
 import pkgutil
 import sys
@@ -22,7 +21,8 @@ def build_app() -> typer.Typer:
     )
     for module in pkgutil.iter_modules(__path__):
         if not module.name.startswith("_"):
-            importlib.import_module(f"{__name__}.{module.name}").register(app)
+            command = pkgutil.resolve_name(f"{__name__}.{module.name}:{module.name}")
+            app.add_typer(command, name=module.name) if isinstance(command, typer.Typer) else app.command()(command)
     return app
 
 

@@ -13,10 +13,6 @@ WHERE = (
 )
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(anchor)
-
-
 def anchor(
     trusted_root: Annotated[
         Path | None, typer.Option(metavar="FILE", envvar="REFUTE_TRUSTED_ROOT", help="Sigstore's trusted root.")

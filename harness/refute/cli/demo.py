@@ -6,10 +6,6 @@ import typer
 FOLDER = Path("refute-demo")
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(demo)
-
-
 def demo(
     claim: Annotated[str, typer.Argument(help="lab_mouth, lab_zoom or lab_null.")] = "lab_mouth",
     folder: Annotated[Path, typer.Option(help="Where the claims and their runs are kept.")] = FOLDER,

@@ -6,10 +6,6 @@ import typer
 from refute.cli.verify import Evidence, LogFolder
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(export)
-
-
 def export(
     path: Evidence,
     output: Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE.zip")] = None,

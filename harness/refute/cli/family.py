@@ -7,10 +7,6 @@ import typer
 from refute.cli._options import Artifacts, Study
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(family)
-
-
 def family(
     study: Study,
     as_json: Annotated[bool, typer.Option("--json", help="Print the members as JSON.")] = False,

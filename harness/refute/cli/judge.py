@@ -8,10 +8,6 @@ import typer
 from refute.cli._options import Study
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(judge)
-
-
 def judge(
     study: Study,
     scores: Annotated[Path, typer.Argument(metavar="SCORES.csv", help="One row per image.")],

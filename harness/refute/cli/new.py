@@ -6,10 +6,6 @@ import typer
 from refute.authoring.choices import Choices, Preset, Pretrained, Strictness, StudyName
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(new)
-
-
 def _option(metavar: str, text: str) -> Any:
     return typer.Option(metavar=metavar, help=text)
 

@@ -13,10 +13,6 @@ ZOOMS = (1.25, 1.5, 2.0, 3.0)
 EFFECTS = (0.5, 1.0, 1.5, 2.0, 3.0)
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(power)
-
-
 def power(
     study: Study,
     datasets: Annotated[int, typer.Option(min=1, max=100_000, help="Simulated studies for each row.")] = 200,

@@ -9,13 +9,6 @@ if TYPE_CHECKING:
     from refute.rating.custody import Custody
 
 
-def register(app: typer.Typer) -> None:
-    rate = typer.Typer(help="Have people judge a study's images, blind.", no_args_is_help=True)
-    for command in (pack, score, replace):
-        rate.command()(command)
-    app.add_typer(rate, name="rate")
-
-
 def _custody(study: str, artifacts: Path | None) -> "Custody":
     from refute.base import project
     from refute.plan.sealing import open_sealed
@@ -117,3 +110,8 @@ def replace(
         f"  `refute rate pack {recorded.study}` puts {new} on the page. The key stays the same.",
         sep="\n",
     )
+
+
+rate = typer.Typer(help="Have people judge a study's images, blind.", no_args_is_help=True)
+for command in (pack, score, replace):
+    rate.command()(command)

@@ -6,10 +6,6 @@ import typer
 from refute.cli._options import Artifacts
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(report)
-
-
 def report(
     claims: Annotated[
         list[str] | None, typer.Argument(metavar="[CLAIM]...", help="Default: every claim that has a run.")

@@ -8,10 +8,6 @@ from refute.cli._options import Device, Models
 from refute.cli.verify import Evidence, RunPlanCode
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(reproduce)
-
-
 def reproduce(
     path: Evidence,
     pairs: Annotated[int, typer.Option(min=1, help="How many (prompt, seed) pairs to remake, in every arm.")] = 8,

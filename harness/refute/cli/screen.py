@@ -18,10 +18,6 @@ CAUTION = (
 )
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(screen)
-
-
 def screen(
     name: Annotated[
         str, typer.Argument(metavar="CLAIM[/STUDY]", help="Its plan need not be sealed, or name a feature.")

@@ -7,10 +7,6 @@ import typer
 from refute.base.errors import SealError
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(seal)
-
-
 def seal(
     names: Annotated[
         list[str], typer.Argument(metavar="CLAIM[/STUDY]...", help="Studies, whole claims, or their paths.")

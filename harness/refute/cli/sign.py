@@ -22,10 +22,6 @@ PrivateKey = Annotated[
 ]
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(sign)
-
-
 def sign(private_key: PrivateKey = None, artifacts: Artifacts = None) -> None:
     """Add every new seal, deviation and receipt to the project's log, and sign it. No network is used."""
     with signed_log(private_key, artifacts) as keeper:

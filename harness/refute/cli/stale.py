@@ -7,10 +7,6 @@ import typer
 from refute.cli._options import Artifacts
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(stale)
-
-
 def stale(
     query: Annotated[
         str, typer.Argument(metavar="HASH|MODEL", help="A hash or its first 7 digits, or a model's name[@COMMIT].")

@@ -6,10 +6,6 @@ import typer
 from refute.cli._options import Artifacts
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(store)
-
-
 def store(
     prune: Annotated[bool, typer.Option("--prune", help="Delete what no receipt refers to.")] = False,
     artifacts: Artifacts = None,

@@ -10,10 +10,6 @@ LogFolder = Annotated[
 RunPlanCode = Annotated[bool, typer.Option("--run-plan-code", help="Run the Python files that the plan names.")]
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(verify)
-
-
 def verify(
     path: Evidence,
     key: Annotated[Path | None, typer.Option(metavar="FILE", help="Require a signature by this public key.")] = None,

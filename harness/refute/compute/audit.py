@@ -8,7 +8,7 @@ from torch import Tensor
 from torchvision.ops import box_iou
 
 from refute.models.detectors import Candidates
-from refute.models.generators.unet import Rendered
+from refute.models.generators import Generated
 from refute.receipts.evidence import Difference
 
 if TYPE_CHECKING:
@@ -32,9 +32,9 @@ def _difference(values: Tensor, tolerance: float) -> Difference:
     return Difference(value=float(worst) if worst.isfinite() else None, tolerance=tolerance)
 
 
-def compare_images(fast: Rendered, stock: Rendered, dtype: torch.dtype) -> Audit:
+def compare_images(fast: Generated, stock: Generated, dtype: torch.dtype) -> Audit:
     """The first image of each is the baseline."""
-    ours, theirs = fast.pixels.flatten(1).float(), stock.pixels.flatten(1).float()
+    ours, theirs = fast.outputs.flatten(1).float(), stock.outputs.flatten(1).float()
     errors = torch.where(fast.finite, (ours - theirs).abs().mean(1), torch.nan)
     audit = {"mean_grey_levels": _difference(errors, PIXEL_TOLERANCE[dtype])}
     # A faint steering effect could be lost altogether within the tolerance on pixels.

@@ -12,33 +12,29 @@ import torch
 
 from refute.base.errors import ExperimentError, ModelError
 from refute.base.files import sha256
-from refute.compute.image_generation import ImageGeneration
-from refute.compute.image_scoring import Detecting, ImageScoring
-from refute.compute.jobs import Detect, Inputs, Job, Model, Observe, Output, Pending, Render, Score, Setup
+from refute.compute.generation import Generation
+from refute.compute.jobs import Generate, Inputs, Job, Measurement, Model, Observe, Output, Pending, Setup
 from refute.compute.paths import choose_path
 from refute.compute.pixels import Pictures, PixelCache
 from refute.compute.reference import observe
 from refute.compute.settings import Settings
-from refute.compute.startup import find_device
-from refute.models.detectors import DETECTORS
+from refute.compute.startup import find_device, stage_of
+from refute.models.edits import Basis
 from refute.models.featurizers import load_featurizer
-from refute.models.featurizers.base import Featurizer
-from refute.models.generators.unet import Generator
 from refute.models.library import Library
-from refute.models.loading import Loading, quieten_libraries
-from refute.models.scorers import SCORERS
-from refute.models.sites import site_shape
-from refute.plan.models import DetectorSpec, FeaturizerSpec, GeneratorSpec, ScorerSpec
+from refute.models.loading import Loading
+from refute.models.registry import implementation
+from refute.plan.models import FeaturizerSpec
 
 
 class DeviceWorker:
     def __init__(self, settings: Settings, library: Library) -> None:
-        quieten_libraries()
         self.settings, self.library, self.device = settings, library, find_device(settings)
         # Loading and auditing, which steady-state figures leave out.
         self.setup_seconds = 0.0
         self.jobs_at_once = 1
-        self._engines: dict[tuple[str, int | None], Any] = {}
+        self._loaded: dict[tuple[str, int | None], Any] = {}
+        self._located: tuple[str, Any, Basis] | None = None
 
     @property
     def name(self) -> str:
@@ -62,10 +58,7 @@ class DeviceWorker:
 
     def start(self, job: Job, inputs: Inputs | None) -> Pending:
         try:
-            with (
-                torch.no_grad(),
-                torch.cuda.device(self.device) if self.device.type == "cuda" else nullcontext(),
-            ):
+            with torch.no_grad(), torch.cuda.device(self.device) if self.device.type == "cuda" else nullcontext():
                 began = time.perf_counter()
                 start = self._prepare(job, inputs)
                 self.setup_seconds += time.perf_counter() - began
@@ -78,9 +71,9 @@ class DeviceWorker:
 
     def keep_only(self, models: Collection[Model]) -> None:
         wanted = {model.identity for model in models}
-        kept = {key: engine for key, engine in self._engines.items() if key[0] in wanted}
-        if len(kept) < len(self._engines):
-            self._engines = kept
+        kept = {key: loaded for key, loaded in self._loaded.items() if key[0] in wanted}
+        if len(kept) < len(self._loaded):
+            self._loaded, self._located = kept, None
             self._free_memory()
 
     def _free_memory(self) -> None:
@@ -90,60 +83,55 @@ class DeviceWorker:
 
     def _prepare(self, job: Job, inputs: Inputs | None) -> Callable[[], Pending]:
         if isinstance(job, Observe):
-            return partial(self._observe, job, *self._setup(job.setup))
-        if isinstance(job, Render):
-            generation, featurizer = self._setup(job.setup)
-            generation.prepare(job, featurizer)
+            return partial(self._observe, job, *self._set_up(job.setup))
+        if isinstance(job, Generate):
+            generation, site, basis = self._set_up(job.setup)
+            generation.prepare(job, site, basis)
             return partial(generation.start, job)
-        assert isinstance(job, Detect | Score) and inputs is not None
+        assert isinstance(job, Measurement)
         spec = job.model.spec
         why_stock = "existing images may be of any size" if job.batch is None else self._why_stock
 
-        def build(loading: Loading) -> Detecting | ImageScoring:
-            if isinstance(job, Detect) and isinstance(spec, DetectorSpec):
-                return Detecting(DETECTORS[spec.kind](spec, loading), job, inputs, self.device, why_stock)
-            assert isinstance(job, Score) and isinstance(spec, ScorerSpec)
-            return ImageScoring(SCORERS[spec.kind](spec, loading), job, inputs, self.device, why_stock)
+        def build(loading: Loading) -> Any:
+            return stage_of(spec)(implementation(spec)(spec, loading), job, inputs, self.device, why_stock)
 
-        return partial(self._engine(job.model, job.batch, build).start, job, inputs)
+        return partial(self._load(job.model, job.batch, build).start, job, inputs)
 
     @property
     def _why_stock(self) -> str | None:
         return "--refute-stock was given" if self.settings.stock else None
 
-    def _setup(self, setup: Setup) -> tuple[ImageGeneration, Featurizer]:
+    def _set_up(self, setup: Setup) -> tuple[Generation, Any, Basis]:
         spec, sae = setup.generator.spec, setup.featurizer.spec
-        assert isinstance(spec, GeneratorSpec) and isinstance(sae, FeaturizerSpec)
-        generation = self._engine(
-            setup.generator, None, lambda loading: ImageGeneration(Generator(spec, loading), self._why_stock)
-        )
+        assert isinstance(sae, FeaturizerSpec)
 
-        def build(loading: Loading) -> Featurizer:
+        def build(loading: Loading) -> Any:
+            return stage_of(spec)(implementation(spec)(spec, loading), self._why_stock)
+
+        generation = self._load(setup.generator, None, build)
+        if not self._located or self._located[0] != setup.identity:
             generator = generation.generator
-            return load_featurizer(
-                sae, loading, site_shape(generator.pipeline.unet, setup.site, generator.latent_side)[0]
-            )
+            site = generator.locate(spec, generator.folder, setup.intervention, setup.files).to(self.device)
+            featurizer = self._load(setup.featurizer, None, partial(load_featurizer, sae, width=site.width))
+            self._located = (setup.identity, site, generator.basis(site, featurizer, setup.reference))
+        return generation, *self._located[1:]
 
-        return generation, self._engine(setup.featurizer, None, build)
-
-    def _observe(self, job: Observe, generation: ImageGeneration, featurizer: Featurizer) -> Pending:
+    def _observe(self, job: Observe, generation: Generation, site: Any, basis: Basis) -> Pending:
         spec, generator = job.setup.featurizer.spec, generation.generator
         assert isinstance(spec, FeaturizerSpec)
-        value = observe(generator, featurizer, job.setup.site, job.pairs, difference=spec.reads_difference)
-        why_stock = "reference activations are always taken the stock way"
-        _, maker = choose_path(
-            job.setup.generator, self.device, 1, (generator.dtype,) * 2, why_stock, lambda: (None, {})
-        )
+        value = observe(generator, basis, site, job.pairs, difference=spec.reads_difference)
+        why_stock, dtypes = "reference activations are always taken the stock way", (generator.dtype,) * 2
+        _, maker = choose_path(job.setup.generator, self.device, 1, dtypes, why_stock, lambda: (None, {}))
         return lambda: Output(value, maker)
 
-    def _engine(self, model: Model, batch: int | None, build: Callable[[Loading], Any]) -> Any:
+    def _load(self, model: Model, batch: int | None, build: Callable[[Loading], Any]) -> Any:
         key = (model.identity, batch)
-        if key not in self._engines:
-            self._engines = {other: engine for other, engine in self._engines.items() if other[0] != key[0]}
+        if key not in self._loaded:
+            self._loaded = {other: loaded for other, loaded in self._loaded.items() if other[0] != key[0]}
             folder, weights = self.library.fetch(model.spec)
             if weights.files != model.weights.files:
                 raise ModelError(f"{model.spec.label}: the files in {folder} are not the ones that this run began with")
             self._free_memory()
-            self._engines[key] = build(Loading(folder, self.device, self.settings.rehearse, model.code))
+            self._loaded[key] = build(Loading(folder, self.device, self.settings.rehearse, model.code))
             self._free_memory()
-        return self._engines[key]
+        return self._loaded[key]

@@ -10,21 +10,15 @@ from torch import Tensor
 
 from refute.base.pictures import Crop
 from refute.compute import audit
-from refute.compute.jobs import (
-    Detect,
-    Inputs,
-    Measurement,
-    Output,
-    Pending,
-    Score,
-)
-from refute.compute.paths import batches, choose_path, download, require_finite
+from refute.compute.jobs import Detect, Inputs, Measurement, Output, Pending, Score
+from refute.compute.paths import batches, choose_path, copy_to_host, require_finite
 from refute.compute.pixels import Pictures
 from refute.fast import Unsupported
 from refute.fast.layers import upload, working_dtype
 from refute.fast.towers import FastOwl, FastScorer
 from refute.models.detectors import Detector, GroundingDino, Owl
-from refute.models.scorers import EmbeddingScorer, Scorer
+from refute.models.scorers import Scorer
+from refute.models.scorers.images import EmbeddingScorer, to_points
 
 # Left, top, right and bottom, as shares of the image: one wide crop, one tall and small.
 AUDIT_CROPS = ((0.09, 0.21, 0.93, 0.87), (0.31, 0.13, 0.64, 0.58))
@@ -52,7 +46,7 @@ class ImageScoring(_Batched):
             scorer.drop_vision()
 
     def start(self, job: Score, inputs: Inputs) -> Pending:
-        wait = download(self._points(self.fast, inputs.pictures, job.crops, job.texts, job.prompts))
+        wait = copy_to_host(self._points(self.fast, inputs.pictures, job.crops, job.texts, job.prompts))
 
         def finish() -> Output:
             (points,) = wait()
@@ -70,20 +64,13 @@ class ImageScoring(_Batched):
         prompts: Sequence[str] | None,
     ) -> Tensor:
         """(image, 1) scores, or (image, 2) with the subject."""
-        texts = [*pair, *dict.fromkeys(prompts or ())]
-        if fast:
-            images = self._upload(pictures)
-            whole = Crop(0, 0, images[0].shape[2], images[0].shape[1])
-            groups = zip(images, batches([crop or whole for crop in crops], self.batch), strict=True)
-            parts = [fast.similarity(batch, cut if any(crops) else None, texts) for batch, cut in groups]
-            cosines = torch.cat(parts)[: len(crops)]
-        else:
-            cut_out = (image.crop(crop) for image, crop in zip(pictures, crops, strict=True))
-            cosines = torch.stack([self.scorer.similarity(image, texts) for image in cut_out])
-        points = [cosines[:, :1] - cosines[:, 1:2]]
-        if prompts:
-            points.append(cosines.gather(1, upload([[texts.index(prompt)] for prompt in prompts], cosines.device)))
-        return 100 * torch.cat(points, 1)
+        if not fast:
+            return self.scorer.score([one.crop(crop) for one, crop in zip(pictures, crops, strict=True)], pair, prompts)
+        texts, images = [*pair, *dict.fromkeys(prompts or ())], self._upload(pictures)
+        whole = Crop(0, 0, images[0].shape[2], images[0].shape[1])
+        groups = zip(images, batches([crop or whole for crop in crops], self.batch), strict=True)
+        parts = [fast.similarity(batch, cut if any(crops) else None, texts) for batch, cut in groups]
+        return to_points(torch.cat(parts)[: len(crops)], texts, prompts)
 
     def _trial(self, job: Score, samples: Pictures) -> tuple[FastScorer, audit.Audit]:
         fast = FastScorer(self.scorer)
@@ -110,7 +97,7 @@ class Detecting(_Batched):
             found = [self.fast.detect(batch) for batch in self._upload(inputs.pictures)]
         else:
             found = [self.detector.detect(image) for image in inputs.pictures]
-        wait = download(torch.cat([part.best() for part in found]), torch.cat([part.finite for part in found]))
+        wait = copy_to_host(torch.cat([part.best() for part in found]), torch.cat([part.finite for part in found]))
 
         def finish() -> Output:
             boxes, finite = wait()

@@ -4,12 +4,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 from typing import Any, ClassVar, NamedTuple
 
 from refute.base.files import content_digest, json_digest
 from refute.base.pictures import Crop, Pixels
 from refute.compute.pixels import Pictures, PixelCache
-from refute.plan.design import Mask
+from refute.models.arms import Arm
+from refute.plan.design import Intervention
 from refute.plan.models import Source
 from refute.receipts.evidence import Maker, Weights
 
@@ -34,33 +36,23 @@ class Model:
         return json_digest([self.spec.model_dump(exclude=NOT_IDENTITY), self.weights.files, code])
 
 
-class Arm(NamedTuple):
-    """What is added: a feature's unit direction or a seeded random one, times `magnitude`."""
-
-    name: str
-    magnitude: float = 0.0
-    feature: int | None = None
-    random: tuple[int, int] | None = None
-
-
 @dataclass(frozen=True)
 class Setup:
-    """A generator, and where it is steered."""
+    """A generator, and how it is edited."""
 
     generator: Model
     featurizer: Model
-    site: str
-    mask: Mask
-    mask_image: bytes | None
-    at_steps: tuple[int, ...] | None
+    intervention: Intervention
+    # The sealed files that the intervention names.
+    files: Mapping[str, bytes]
+    reference: tuple[tuple[str, int], ...]
     # A calibration prompt and seed.
     audit_pair: tuple[str, int]
 
     @cached_property
     def identity(self) -> str:
-        image = self.mask_image and content_digest("mask", self.mask_image)
         models = [self.generator.identity, self.featurizer.identity]
-        return json_digest([models, self.site, self.mask.box, image, self.at_steps])
+        return json_digest([models, *self.intervention.identity(self.files)])
 
 
 class Output(NamedTuple):
@@ -107,8 +99,9 @@ class Job(ABC):
 
 
 @dataclass(frozen=True)
-class Generation(Job):
+class GeneratorJob(Job):
     setup: Setup
+    pairs: tuple[tuple[str, int], ...]
 
     @property
     def models(self) -> tuple[Model, ...]:
@@ -116,35 +109,32 @@ class Generation(Job):
 
 
 @dataclass(frozen=True)
-class Observe(Generation):
+class Observe(GeneratorJob):
     """Measure the median patch norm and each feature's density."""
 
     stage = "reference"
-    pairs: tuple[tuple[str, int], ...]
 
     @property
     def size(self) -> int:
         return len(self.pairs)
 
     def depends_on(self) -> list[Any]:
-        return [self.setup.generator.identity, self.setup.featurizer.identity, self.setup.site, self.pairs]
+        return [self.setup.generator.identity, self.setup.featurizer.identity, self.setup.intervention.site, self.pairs]
 
 
 @dataclass(frozen=True)
-class Render(Generation):
-    """Make one (prompt, seed) in all its arms."""
+class Generate(GeneratorJob):
+    """Make each (prompt, seed) in all its arms."""
 
     stage = "images"
-    prompt: str
-    seed: int
     arms: tuple[Arm, ...]
 
     @property
     def size(self) -> int:
-        return len(self.arms)
+        return len(self.pairs) * len(self.arms)
 
     def depends_on(self) -> list[Any]:
-        return [self.setup.identity, self.prompt, self.seed, [arm[1:] for arm in self.arms]]
+        return [self.setup.identity, *chain(*self.pairs), [arm[1:] for arm in self.arms]]
 
 
 @dataclass(frozen=True)

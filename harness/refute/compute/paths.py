@@ -1,4 +1,4 @@
-"""What the generation and the meters share: fixed batches, copies to the host, and the choice of path."""
+"""What generating and measuring share: fixed batches, copies to the host, and the choice of path."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -7,10 +7,7 @@ import torch
 from torch import Tensor
 
 from refute.base.errors import ExperimentError
-from refute.compute import audit
-from refute.compute.jobs import (
-    Model,
-)
+from refute.compute.jobs import Model
 from refute.fast import Unsupported
 from refute.receipts import provenance
 from refute.receipts.evidence import Difference, Maker
@@ -19,7 +16,7 @@ Fast = TypeVar("Fast")
 Item = TypeVar("Item")
 
 
-def download(*tensors: Tensor) -> Callable[[], list[Any]]:
+def copy_to_host(*tensors: Tensor) -> Callable[[], list[Any]]:
     """Start copying to the host. The result waits for these tensors alone, not for the device's later work."""
     if not tensors[0].is_cuda:
         arrays = [tensor.cpu().numpy() for tensor in tensors]
@@ -63,11 +60,11 @@ def choose_path(
     batch: int,
     dtypes: tuple[torch.dtype, torch.dtype],
     why_stock: str | None,
-    trial: Callable[[], tuple[Fast, audit.Audit]],
+    trial: Callable[[], tuple[Fast, dict[str, Difference]]],
 ) -> tuple[Fast | None, Maker]:
     """Run `trial`, which builds the fast path and audits it. `dtypes` are the fast path's and the stock one's."""
     fast: Fast | None = None
-    differences: audit.Audit = {}
+    differences: dict[str, Difference] = {}
     if why_stock is None:
         try:
             fast, differences = trial()

@@ -9,13 +9,10 @@ import torch
 from refute.base import usercode
 from refute.base.errors import ExperimentError
 from refute.models import hub
-from refute.models.detectors import DETECTORS
 from refute.models.featurizers import load_featurizer
-from refute.models.generators import unet as generator
 from refute.models.library import Library
-from refute.models.loading import Loading, quieten_libraries
-from refute.models.scorers import SCORERS
-from refute.models.sites import mask_weights
+from refute.models.loading import Loading
+from refute.models.registry import implementation
 from refute.plan.schema import Plan
 from refute.receipts.evidence import Weights
 
@@ -25,16 +22,15 @@ GIB = 2**30
 
 
 def preflight(plan: Plan, library: Library) -> dict[str, Weights]:
-    quieten_libraries()
     for source in plan.sources.values():
         if source.code:
             usercode.load(source.code, plan.files)
     _check_disk(plan, library)
     _check_texts(plan, library)
     if plan.model and plan.featurizer and plan.intervention:
-        mask = plan.intervention.mask
-        width, side = generator.describe_site(plan.model, library.fetch_small(plan.model), plan.intervention.site)
-        mask_weights(mask, plan.files.get(mask.image or ""), side)
+        generator, folder = implementation(plan.model), library.fetch_small(plan.model)
+        generator.check(plan, folder, rehearse=library.rehearse)
+        width = generator.locate(plan.model, folder, plan.intervention, plan.files).width
         folder, _ = library.fetch(plan.featurizer)
         if not library.rehearse:
             load_featurizer(plan.featurizer, Loading(folder, torch.device("cpu"), code=plan.files), width)
@@ -65,17 +61,7 @@ def _nearest_existing(folder: Path) -> Path:
 
 
 def _check_texts(plan: Plan, library: Library) -> None:
-    rehearse = library.rehearse
-    scored = [*plan.data.prompts, *(plan.calibration.prompts if plan.calibration else [])]
-    if plan.model and plan.reference and plan.calibration:
-        asking = plan.calibration.sensitivity
-        asked = [text for prompt in plan.calibration.prompts for text in asking.prompts(prompt)] if asking else []
-        for limit in generator.text_limits(library.fetch_small(plan.model), rehearse=rehearse):
-            limit.check([*scored, *plan.reference.prompts, *asked], "model")
-    for name, scorer in plan.scorers.items():
-        texts = [plan.measure.positive, plan.measure.negative, *(scored if name == plan.first_scorer else [])]
-        for limit in SCORERS[scorer.kind].text_limits(scorer, library.fetch_small(scorer), rehearse=rehearse):
-            limit.check(texts, f"scorers.{name}")
-    for detector in plan.detectors.values():
-        for limit in DETECTORS[detector.kind].text_limits(library.fetch_small(detector), rehearse=rehearse):
-            limit.check(detector.queries, "detector.queries")
+    for section, texts in plan.judged_texts.items():
+        spec = plan.sources[section]
+        for limit in implementation(spec).text_limits(spec, library.fetch_small(spec), rehearse=library.rehearse):
+            limit.check(texts, section)

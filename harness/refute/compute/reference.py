@@ -7,14 +7,12 @@ import torch
 from torch import Tensor
 
 from refute.base.errors import ExperimentError, PlanError
-from refute.models.featurizers.base import Featurizer
-from refute.models.generators.unet import Generator, Pair
+from refute.models.edits import Basis
+from refute.models.generators import Generator, Pair
 from refute.receipts.evidence import Reference
 
 SWEEP_SCALES = (0.01, 0.1, 0.5, 1.0, 2.0, 10.0)
 SWEEP_IMAGES = 4
-# Of the UNet, at 512 pixels. It is no setting, so that nothing but the plan decides the controls.
-BATCH = 12
 
 
 class _Fidelity:
@@ -40,12 +38,7 @@ class _Fidelity:
 
 
 def observe(
-    generator: Generator,
-    featurizer: Featurizer,
-    site: str,
-    pairs: Sequence[Pair],
-    *,
-    difference: bool,
+    generator: Generator, basis: Basis, site: Any, pairs: Sequence[Pair], *, difference: bool
 ) -> dict[str, Any]:
     """A `Reference`, and on how many patches each feature is active. With `difference` the SAE reads output - input."""
     norms: list[Tensor] = []
@@ -55,12 +48,12 @@ def observe(
     def see(pair: Pair, block_input: Tensor, output: Tensor) -> None:
         nonlocal active
         if difference and block_input.shape != output.shape:
-            raise PlanError(f"featurizer.reads: the input and the output of {site} differ in shape")
+            raise PlanError(f"featurizer.reads: the input and the output of {site.name} differ in shape")
         if not output.isfinite().all():
-            raise ExperimentError(f"{pair[0]!r}, seed {pair[1]}, arm baseline: the output of {site} is not finite")
-        norms.append(output.norm(dim=0).flatten().cpu())
-        patches = (output - block_input if difference else output).flatten(1).T
-        if (features := featurizer.encode(patches)) is None:
+            raise ExperimentError(f"{pair[0]!r}, seed {pair[1]}, arm baseline: the output of {site.name} is not finite")
+        norms.append(output.norm(dim=1).cpu())
+        patches = output - block_input if difference else output
+        if not (featurizer := basis.featurizer) or (features := featurizer.encode(patches)) is None:
             return
         active = (features != 0).sum(0) + (0 if active is None else active)
         fidelity.add(patches, featurizer.decode(features))
@@ -68,9 +61,7 @@ def observe(
             scaled = featurizer.encode(patches * scale)
             sweep[scale].add(patches * scale, None if scaled is None else featurizer.decode(scaled))
 
-    at_once = min(BATCH, max(1, BATCH * 512**2 // generator.spec.size**2))
-    for start in range(0, len(pairs), at_once):
-        generator.observe(pairs[start : start + at_once], site, see)
+    generator.observe(pairs, site, see)
     ordered = torch.cat(norms).sort().values
     reference = Reference(
         median_norm=float(ordered[(len(ordered) - 1) // 2] + ordered[len(ordered) // 2]) / 2,

@@ -84,10 +84,7 @@ def _claim(
 
 
 def _run(
-    claims: Iterator[tuple[Job, BaseFileLock]],
-    worker: Worker,
-    cache: PixelCache,
-    progress: "tqdm[Never]",
+    claims: Iterator[tuple[Job, BaseFileLock]], worker: Worker, cache: PixelCache, progress: "tqdm[Never]"
 ) -> list[Job]:
     def save(job: Job, pending: Pending, lock: BaseFileLock) -> Job:
         output = pending()

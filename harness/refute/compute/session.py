@@ -40,7 +40,6 @@ class Session:
     def worker(self) -> Worker:
         """The first call takes the device, waiting if another process has its models there."""
         if self._worker is None:
-            start_libraries(replace(self.settings, device="cpu") if self.settings.ray else self.settings)
             self._worker = self._join_cluster() if self.settings.ray else self._take_device()
         return self._worker
 
@@ -74,6 +73,9 @@ class Session:
 
     def check(self, plan: Plan) -> dict[str, Weights]:
         """Check the device, then the plan against its models, and get their files."""
+        start_libraries(
+            replace(self.settings, device="cpu") if self.settings.ray else self.settings, plan.sources.values()
+        )
         self.worker()
         from refute.compute.preflight import preflight
 

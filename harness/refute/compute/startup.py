@@ -7,15 +7,27 @@ import importlib
 import os
 import sys
 import threading
-from typing import TYPE_CHECKING
+from collections.abc import Iterable
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
 
 from refute.base.errors import ExperimentError
 from refute.compute.settings import Settings
+from refute.plan.models import DetectorSpec, GeneratorSpec, ScorerSpec, Source
 
 if TYPE_CHECKING:
     import torch
 
-HEAVY_MODULES = ("refute.compute.device", "refute.compute.preflight", "open_clip", "diffusers.models.unets")
+# What runs each kind of model in batches, and audits its fast path.
+STAGES: dict[type[Source], str] = {
+    GeneratorSpec: "image_generation:ImageGeneration",
+    ScorerSpec: "image_scoring:ImageScoring",
+    DetectorSpec: "image_scoring:Detecting",
+}
+
+
+def stage_of(spec: Source) -> Any:
+    return resolve_name(f"refute.compute.{STAGES[type(spec)]}")
 
 
 def find_device(settings: Settings) -> torch.device:
@@ -34,8 +46,8 @@ def find_device(settings: Settings) -> torch.device:
     return torch.device("cuda", int(index) if index else settings.worker % count)
 
 
-def start_libraries(settings: Settings) -> None:
-    if all(name in sys.modules for name in HEAVY_MODULES):
+def start_libraries(settings: Settings, models: Iterable[Source]) -> None:
+    if "refute.compute.preflight" in sys.modules:
         return
     # By default torch's threads spin for long between operations. Beside any other busy process, or our own PNG
     # threads, each then waits on the other's time slice, and small models run twenty times slower.
@@ -47,8 +59,10 @@ def start_libraries(settings: Settings) -> None:
         device = find_device(settings)
         waking = threading.Thread(target=_wake, args=(device,))
         waking.start()
-        for name in HEAVY_MODULES:
-            importlib.import_module(name)
+        importlib.import_module("refute.compute.preflight")
+        for spec in models:
+            if type(spec) in STAGES:
+                stage_of(spec)
         waking.join()
         gc.freeze()
     finally:

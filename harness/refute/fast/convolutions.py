@@ -52,17 +52,11 @@ class Upsampler(Convolution):
 
 class Resnet:
     def __init__(self, stock: Any, dtype: torch.dtype, scale: float = 1) -> None:
-        require(
-            type(stock).__name__ == "ResnetBlock2D" and isinstance(stock.nonlinearity, nn.SiLU),
-            "SiLU resnets",
-        )
+        require(type(stock).__name__ == "ResnetBlock2D" and isinstance(stock.nonlinearity, nn.SiLU), "SiLU resnets")
         require(stock.time_embedding_norm in ("default", "group") and not stock.skip_time_act, "added time terms")
         require(stock.output_scale_factor == 1 and not (stock.up or stock.down), "plain resnets")
         self.stock, self.scale = stock, scale
-        self.first, self.second = (
-            Convolution(stock.conv1, dtype, scale),
-            Convolution(stock.conv2, dtype, scale),
-        )
+        self.first, self.second = (Convolution(stock.conv1, dtype, scale), Convolution(stock.conv2, dtype, scale))
         self.shortcut = stock.conv_shortcut and Convolution(stock.conv_shortcut, dtype, scale)
         self.bias = self.second.bias + (self.shortcut.bias if self.shortcut else 0)
 

@@ -1,5 +1,6 @@
 """One denoising step without guidance, from noise to bytes, without waiting for the device."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import torch
@@ -11,14 +12,16 @@ from refute.fast.graphs import Graphed
 from refute.fast.layers import upload
 from refute.fast.unet import UNet
 from refute.fast.vae import Decoder
-from refute.models.generators.unet import SDXL, Generator, Rendered, to_pixels
-from refute.models.sites import Steering
+from refute.models.edits.addition import Addition
+from refute.models.generators import Generated, Pair
+from refute.models.generators.unet import SDXL, UNetGenerator, to_pixels
+from refute.models.generators.unet_sites import UNetSite
 
 EULER_SCHEDULERS = ("EulerAncestralDiscreteScheduler", "EulerDiscreteScheduler")
 
 
 class FastGenerator:
-    def __init__(self, generator: Generator) -> None:
+    def __init__(self, generator: UNetGenerator) -> None:
         pipeline, spec = generator.pipeline, generator.spec
         require(spec.steps == 1 and spec.guidance <= 1, "one step and no guidance")
         require(type(pipeline.scheduler).__name__ in EULER_SCHEDULERS, "an Euler scheduler")
@@ -43,20 +46,22 @@ class FastGenerator:
     def check_site(self, site: str) -> None:
         require(any(step.name == site for step in self.unet.steps), "a resnet, attention or resampler as the site")
 
-    def render(self, prompt: str, seed: int, steering: Steering) -> Rendered:
-        latents = self.denoise(prompt, seed, steering)
+    def generate(self, pairs: Sequence[Pair], site: UNetSite, edit: Addition) -> Generated:
+        latents = self.denoise(*pairs[0], site, edit)
         images = self.decoder(latents)
         finite = images.isfinite().flatten(1).all(1) & latents.isfinite().flatten(1).all(1)
-        return Rendered(to_pixels((images / 2 + 0.5).clamp(0, 1)), finite)
+        return Generated(to_pixels((images / 2 + 0.5).clamp(0, 1)), finite)
 
-    def denoise(self, prompt: str, seed: int, steering: Steering) -> Tensor:
+    def denoise(self, prompt: str, seed: int, site: UNetSite, edit: Addition) -> Tensor:
         sample = upload(self.generator.noise(seed)[0], self.generator.device) * self.noise_scale
         if not self._conditioned or self._conditioned[0] != prompt:
             self._conditioned = (prompt, *self._condition_aside(prompt, sample))
         _, time, text = self._conditioned
-        if not self._passes or self._passes[0] != steering.site:
-            self._passes = (steering.site, Graphed(partial(self.unet, steering.site)))
-        prediction = self._passes[1](sample / self.input_divisor, time, text, steering.addition(self.dtype))
+        if not self._passes or self._passes[0] != site.name:
+            self._passes = (site.name, Graphed(partial(self.unet, site.name)))
+        prediction = self._passes[1](
+            sample / self.input_divisor, time, text, site.masked(edit.deltas[:, None], self.dtype)
+        )
         return self.sample_factor * sample.float() + self.prediction_factor * prediction
 
     def _condition_aside(self, prompt: str, sample: Tensor) -> tuple[Tensor, Tensor]:
@@ -79,9 +84,6 @@ class FastGenerator:
         )
         time = unet.time_embedding(unet.get_time_embed(sample, self.timestep.to(sample.device)))
         if type(pipeline).__name__ == SDXL:
-            added = {
-                "text_embeds": encoded[2],
-                "time_ids": sample.new_tensor([[size, size, 0, 0, size, size]]),
-            }
+            added = {"text_embeds": encoded[2], "time_ids": sample.new_tensor([[size, size, 0, 0, size, size]])}
             time = time + unet.get_aug_embed(time, encoded[0], added)
         return functional.silu(time), encoded[0]

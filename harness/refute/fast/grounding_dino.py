@@ -115,11 +115,7 @@ class FastGroundingDino:
             return FeedForward(dtype, layer.fc1, config.activation_function, layer.fc2)
 
         self.encoder = [
-            (
-                layer,
-                _Deformable(layer.deformable_layer.self_attn, pyramid, dtype),
-                feed_forward(layer.deformable_layer),
-            )
+            (layer, _Deformable(layer.deformable_layer.self_attn, pyramid, dtype), feed_forward(layer.deformable_layer))
             for layer in self.model.encoder.layers
         ]
         self.decoder = [

@@ -16,7 +16,8 @@ from refute.fast.graphs import Graphed
 from refute.fast.layers import Block, Dense, FeedForward, Stack, embed_patches, run_blocks, with_modules, working_dtype
 from refute.fast.preprocess import Preprocessor
 from refute.models.detectors import Candidates, Owl
-from refute.models.scorers import OpenClip, Scorer, Siglip
+from refute.models.scorers import Scorer
+from refute.models.scorers.images import OpenClip, Siglip
 
 
 def _autocast(device: torch.device) -> torch.autocast:

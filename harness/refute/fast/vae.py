@@ -18,10 +18,7 @@ PIXELS_AT_ONCE = 4 * 512**2
 
 class _Attention:
     def __init__(self, stock: Any, dtype: torch.dtype, scale: float) -> None:
-        require(
-            stock.group_norm and stock.residual_connection and stock.rescale_output_factor == 1,
-            "plain attention",
-        )
+        require(stock.group_norm and stock.residual_connection and stock.rescale_output_factor == 1, "plain attention")
         self.stock, self.scale = stock, scale
         self.qkv = Dense.of(dtype, stock.to_q, stock.to_k, stock.to_v)
         self.out = Dense(stock.to_out[0].weight.data.to(dtype), None)

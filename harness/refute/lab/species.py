@@ -38,28 +38,13 @@ BEAK = (Blob(AMBER, 0, 0.05, 0.24, 0.27, taper=-0.6),)
 WHISKERS = (*NOSE, Blob(SLATE, 0.9, 0.5, 0.025, 0.3, 100), Blob(SLATE, 0.82, 0.68, 0.025, 0.28, 118))
 MASK = (Blob(INK, 0.47, -0.18, 0.27, 0.33, -35),)
 JOWLS = (Blob(WHITE, 0.6, 0.55, 0.6, 0.48),)
-SPOTS = (
-    Blob(COCOA, 0, -0.68, 0.11, 0.1),
-    Blob(COCOA, 0.4, -0.66, 0.1, 0.08),
-    Blob(COCOA, 0.82, -0.2, 0.09, 0.1),
-)
-STRIPES = (
-    Blob(INK, 0, -0.78, 0.09, 0.34),
-    Blob(INK, 0.36, -0.78, 0.07, 0.24),
-    Blob(INK, 0.9, -0.16, 0.07, 0.26, 80),
-)
+SPOTS = (Blob(COCOA, 0, -0.68, 0.11, 0.1), Blob(COCOA, 0.4, -0.66, 0.1, 0.08), Blob(COCOA, 0.82, -0.2, 0.09, 0.1))
+STRIPES = (Blob(INK, 0, -0.78, 0.09, 0.34), Blob(INK, 0.36, -0.78, 0.07, 0.24), Blob(INK, 0.9, -0.16, 0.07, 0.26, 80))
 LONG, WIDE = (0.88, 1.0), (1.0, 0.88)
 
 
 def ears(
-    colour: int,
-    inner: int,
-    x: float,
-    y: float,
-    width: float,
-    height: float,
-    lean: float = 0,
-    taper: float = 0,
+    colour: int, inner: int, x: float, y: float, width: float, height: float, lean: float = 0, taper: float = 0
 ) -> tuple[Blob, Blob]:
     outer = Blob(colour, x, y, width, height, lean, taper)
     return outer, outer._replace(colour=inner, half_width=0.55 * width, half_height=0.66 * height)
@@ -216,11 +201,7 @@ CALIBRATION = {
     "panda": Look(WHITE, WHITE, round_ears(INK, INK), MASK, NOSE),
     "mouse": Look(0xB5ADA4, WHITE, ears(0xB5ADA4, PEACH, 0.88, -0.8, 0.5, 0.5), (), WHISKERS),
     "duck": Look(
-        0xFBDD4B,
-        0xFFEFA6,
-        (Blob(0xFBDD4B, 0.12, -1.05, 0.09, 0.26, 25),),
-        (),
-        (Blob(AMBER, 0, 0.18, 0.36, 0.14),),
+        0xFBDD4B, 0xFFEFA6, (Blob(0xFBDD4B, 0.12, -1.05, 0.09, 0.26, 25),), (), (Blob(AMBER, 0, 0.18, 0.36, 0.14),)
     ),
     "leopard": Look(0xE8BC62, CREAM, round_ears(0xE8BC62, COCOA, 0.26), SPOTS, WHISKERS),
 }
@@ -259,12 +240,7 @@ REFERENCE = {
         eyes=(0.48, -0.22),
     ),
     "raccoon": Look(
-        0x8E8A82,
-        WHITE,
-        pointed_ears(SLATE, WHITE, 0.44),
-        (Blob(WHITE, 0.46, -0.28, 0.42, 0.34), *MASK),
-        NOSE,
-        WIDE,
+        0x8E8A82, WHITE, pointed_ears(SLATE, WHITE, 0.44), (Blob(WHITE, 0.46, -0.28, 0.42, 0.34), *MASK), NOSE, WIDE
     ),
     "zebra": Look(
         WHITE,
@@ -277,11 +253,7 @@ REFERENCE = {
     "giraffe": Look(
         0xF4CB5C,
         CREAM,
-        (
-            *side_ears(0xF4CB5C, COCOA),
-            Blob(0xF4CB5C, 0.3, -1.1, 0.08, 0.34, 8),
-            Blob(COCOA, 0.34, -1.42, 0.14, 0.13),
-        ),
+        (*side_ears(0xF4CB5C, COCOA), Blob(0xF4CB5C, 0.3, -1.1, 0.08, 0.34, 8), Blob(COCOA, 0.34, -1.42, 0.14, 0.13)),
         SPOTS,
         NOSTRILS,
         LONG,
@@ -290,11 +262,7 @@ REFERENCE = {
     "owl": Look(0x9A7748, CREAM, pointed_ears(COCOA, COCOA, 0.4), (Blob(CREAM, 0.42, -0.22, 0.38, 0.38),), BEAK),
     "hamster": Look(0xEDB569, WHITE, round_ears(0xEDB569, PEACH, 0.22), JOWLS, WHISKERS, WIDE),
     "turtle": Look(
-        0x8FC98A,
-        0xE4F2C8,
-        (Blob(0x5B6B33, 0, 1.0, 1.5, 1.05),),
-        (Blob(0x5F9F62, 0, -0.7, 0.2, 0.12),),
-        NOSTRILS,
+        0x8FC98A, 0xE4F2C8, (Blob(0x5B6B33, 0, 1.0, 1.5, 1.05),), (Blob(0x5F9F62, 0, -0.7, 0.2, 0.12),), NOSTRILS
     ),
     "rhinoceros": Look(
         0x93A09F,

@@ -12,14 +12,7 @@ from torchvision.ops import box_convert
 
 from refute.base import usercode
 from refute.base.errors import ModelError
-from refute.models.loading import (
-    Loading,
-    image_processor_in,
-    pretrained,
-    random_weights,
-    reading,
-    tokenizer_in,
-)
+from refute.models.loading import Loading, image_processor_in, pretrained, random_weights, reading, tokenizer_in
 from refute.models.texts import TextLimit
 from refute.plan.models import DetectorSpec
 
@@ -56,7 +49,7 @@ class Detector(ABC):
     def detect(self, image: Image) -> Candidates: ...
 
     @staticmethod
-    def text_limits(folder: Path, *, rehearse: bool) -> list[TextLimit]:
+    def text_limits(spec: DetectorSpec, folder: Path, *, rehearse: bool) -> list[TextLimit]:
         return []
 
 
@@ -82,7 +75,7 @@ class Owl(Detector):
         self.tokens.to(self.device)
 
     @staticmethod
-    def text_limits(folder: Path, *, rehearse: bool) -> list[TextLimit]:
+    def text_limits(spec: DetectorSpec, folder: Path, *, rehearse: bool) -> list[TextLimit]:
         positions = _config(folder, *OWL_CLASSES).text_config.max_position_embeddings
         return [TextLimit.of(tokenizer_in(folder, rehearse=rehearse), positions)]
 
@@ -114,7 +107,7 @@ class GroundingDino(Detector):
         self.is_word = torch.tensor(is_word, device=self.device)
 
     @staticmethod
-    def text_limits(folder: Path, *, rehearse: bool) -> list[TextLimit]:
+    def text_limits(spec: DetectorSpec, folder: Path, *, rehearse: bool) -> list[TextLimit]:
         if tuple(map(int, transformers.__version__.split(".")[:2])) < SOUND_GROUNDING_DINO:
             raise ModelError(
                 f"transformers {transformers.__version__} computes Grounding DINO's text positions wrongly. "
@@ -164,10 +157,3 @@ class CustomDetector(Detector):
         if rows.shape[1:] != (5,) or (rows[:, 2:4] <= rows[:, :2]).any() or ((rows[:, 4] - 0.5).abs() > 0.5).any():
             raise ModelError(f"{self.code}: detect must give (left, top, right, bottom, score from 0 to 1) rows")
         return Candidates(rows[None, :, :4], rows[None, :, 4].logit(), rows.isfinite().all()[None])
-
-
-DETECTORS: dict[str, type[Owl | GroundingDino | CustomDetector]] = {
-    "owl": Owl,
-    "grounding_dino": GroundingDino,
-    "custom": CustomDetector,
-}

@@ -38,11 +38,7 @@ def layout(source: Source, listing: Collection[str]) -> Layout:
         stems = dict.fromkeys(("unet", "vae"), "diffusion_pytorch_model") | {"text_encoder": "model"}
         if "text_encoder_2/config.json" in listing:
             stems["text_encoder_2"] = "model"
-        small = {
-            "model_index.json",
-            "scheduler/scheduler_config.json",
-            *(f"{part}/config.json" for part in stems),
-        }
+        small = {"model_index.json", "scheduler/scheduler_config.json", *(f"{part}/config.json" for part in stems)}
         small |= text_files("tokenizer", "tokenizer_2")
         return Layout(sorted(small), [f"{part}/{stem}{suffix}" for part, stem in stems.items()])
     if isinstance(source, FeaturizerSpec):

@@ -1,6 +1,7 @@
 """Build a model from its folder, with every weight accounted for, or with random weights for a rehearsal."""
 
 import logging
+import sys
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -78,11 +79,7 @@ def pretrained(
                 output_loading_info=True,
                 **{"torch_dtype" if from_diffusers else "dtype": dtype},
             )
-            for key, problem in [
-                ("missing", "lacks"),
-                ("unexpected", "has unused"),
-                ("mismatched", "has misshapen"),
-            ]:
+            for key, problem in [("missing", "lacks"), ("unexpected", "has unused"), ("mismatched", "has misshapen")]:
                 if names := sorted(map(str, report.get(f"{key}_keys", ()))):
                     raise ModelError(f"{folder} {problem} weights: {', '.join(names[:3])} ({len(names)} in all)")
         return model.to(loading.device).eval().requires_grad_(False)
@@ -122,10 +119,7 @@ def tensors_in(path: Path) -> dict[str, Any]:
 
 def quieten_libraries() -> None:
     """Their progress bars would break ours, and each warning that matters is an error here."""
-    import diffusers
-    import transformers
-
-    for library in (diffusers, transformers):
+    for library in filter(None, map(sys.modules.get, ("diffusers", "transformers"))):
         library.utils.logging.set_verbosity_error()
         library.utils.logging.disable_progress_bar()
     for category in (DeprecationWarning, FutureWarning):

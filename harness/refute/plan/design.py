@@ -1,11 +1,13 @@
 """The sections of a plan that lay out the experiment: what is steered, on which prompts, against what."""
 
 from collections import Counter
-from typing import Annotated, Literal, Self
+from collections.abc import Mapping
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from refute.base import limits
+from refute.base.files import sha256
 from refute.base.tabular import fold
 from refute.plan.base import ProjectPath, Section, Seed, Share, Text
 
@@ -76,6 +78,7 @@ class Mask(Section):
 
 
 class Intervention(Section):
+    edit: ClassVar[str] = "add"
     site: Annotated[str, Field(pattern=r"^\w+(\.\w+)*$")]
     feature: int = Field(ge=0)
     mask: Mask
@@ -84,6 +87,10 @@ class Intervention(Section):
     strength: float | Literal["calibrated"] | None = None
     # The denoising steps that are steered, counted from 0. Default: all.
     at_steps: Annotated[list[Annotated[int, Field(ge=0)]], Field(min_length=1)] | None = None
+
+    def identity(self, files: Mapping[str, bytes]) -> list[object]:
+        """All that an output depends on, beyond its models, its pair and its arm."""
+        return [self.site, self.mask.box, self.mask.image and sha256(files[self.mask.image]), self.at_steps]
 
     @model_validator(mode="after")
     def _has_one_size(self) -> Self:

@@ -53,13 +53,7 @@ def record_deviation(
     earlier = list(read_deviations(root, study, plan_sha256).values())
     parent = earlier[-1].sha256 if earlier else plan_sha256
     unhashed = Deviation(
-        study=study,
-        what=what,
-        seen=seen,
-        details=dict(details or {}),
-        recorded_at=now(),
-        parent=parent,
-        sha256="",
+        study=study, what=what, seen=seen, details=dict(details or {}), recorded_at=now(), parent=parent, sha256=""
     )
     deviation = unhashed.model_copy(update={"sha256": unhashed.digest()})
     write_atomically(_path(root, study, len(earlier) + 1), deviation.to_bytes())

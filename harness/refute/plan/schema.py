@@ -56,6 +56,25 @@ class Plan(BasePlan):
         return self.model is not None and self.model.package is None
 
     @property
+    def prompt_sets(self) -> dict[str, list[str]]:
+        """Every prompt that the generator is given, by its section."""
+        parts = {"data": self.data, "calibration": self.calibration, "reference": self.reference}
+        sets = {name: list(part.prompts) for name, part in parts.items() if part}
+        if self.calibration and (sensitivity := self.calibration.sensitivity):
+            sets["calibration"] += [text for prompt in self.calibration.prompts for text in sensitivity.prompts(prompt)]
+        return sets
+
+    @property
+    def judged_texts(self) -> dict[str, list[str]]:
+        """The plan's texts that each measuring model must take whole, by its section."""
+        texts = {f"scorers.{name}": [self.measure.positive, self.measure.negative] for name in self.scorers}
+        texts[f"scorers.{self.first_scorer}"] += self.data.prompts + (
+            self.calibration.prompts if self.calibration else []
+        )
+        detectors = {"detector": self.detector, "detector_2": self.detector_2}
+        return texts | {section: spec.queries for section, spec in detectors.items() if spec}
+
+    @property
     def detectors(self) -> dict[str, DetectorSpec]:
         """Detectors by the column of the score table that each fills."""
         specs = {"area": self.detector, "area_2": self.detector_2}
@@ -89,11 +108,7 @@ class Plan(BasePlan):
 
     @model_validator(mode="after")
     def _prompt_sets_are_disjoint(self) -> Self:
-        sets = {"data": self.data, "calibration": self.calibration, "reference": self.reference}
-        folded = {name: {fold(prompt) for prompt in part.prompts} for name, part in sets.items() if part}
-        if self.calibration and (sensitivity := self.calibration.sensitivity):
-            asked = [text for prompt in self.calibration.prompts for text in sensitivity.prompts(prompt)]
-            folded["calibration"] |= {fold(text) for text in asked}
+        folded = {name: set(map(fold, prompts)) for name, prompts in self.prompt_sets.items()}
         for first, second in combinations(folded, 2):
             if shared := sorted(folded[first] & folded[second]):
                 raise ValueError(f"{first}.prompts and {second}.prompts share {shared[0]!r}. Keep it in one.")

@@ -39,7 +39,7 @@ class Response(Record):
     pairs: int
 
 
-class Steering(Record):
+class AppliedEdit(Record):
     """How refute made the images."""
 
     magnitude: float
@@ -98,7 +98,7 @@ class Evidence(Record):
     # By the plan section that pins them.
     weights: dict[str, Weights]
     # None if the study took existing images, which refute did not make.
-    steering: Steering | None
+    steering: AppliedEdit | None
     # By the id that units.csv gives for each stored result.
     makers: dict[str, Maker]
     # Test pairs whose steered image, or whose scores, were in the store before the plan was sealed.

@@ -31,7 +31,7 @@ def _controls(study: Study) -> Iterator[Caveat]:
                 f"Under {scorer}, {', '.join(passing)} would pass against the other controls.",
             )
         best, intervals = study.best_control(scorer), figures["intervals"]
-        if best and study.value("P2", "R2", scorer=scorer) == 1 and intervals["target"][0] <= intervals[best][1]:
+        if best and study.rank(scorer) == 1 and intervals["target"][0] <= intervals[best][1]:
             yield Caveat(
                 "A slim lead",
                 f"Under {scorer}, the target's {fixed(figures['effects']['target'])} leads {best}'s "

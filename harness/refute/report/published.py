@@ -57,7 +57,7 @@ def _scored(study: Study) -> dict[str, Any]:
     measured = {
         "effect": {name: own["effects"].get("target") for name, own in scorers.items()},
         "interval": {name: own["intervals"].get("target") for name, own in scorers.items()},
-        "rank": {name: study.value("P2", "R2", scorer=name) for name in scorers},
+        "rank": {name: study.rank(name) for name in scorers},
         "failed_rule": list(dict.fromkeys(one.rule for one in study.receipt.findings if one.outcome is Outcome.FAIL)),
         "best_random_effect": {name: own["effects"].get(study.best_control(name)) for name, own in scorers.items()},
         "matched_effect": {name: study.value("R4", scorer=name) for name in scorers},

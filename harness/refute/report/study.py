@@ -7,11 +7,12 @@ from typing import Any, Self
 
 from refute.plan.schema import FIXED_ARMS, Plan
 from refute.plan.sealing import SealedPlan, open_sealed
-from refute.receipts.evidence import Steering
+from refute.receipts.evidence import AppliedEdit
 from refute.receipts.runs import read_receipt
 from refute.receipts.schema import SEALED, Receipt
 from refute.report.rows import Rows
-from refute.report.text import RATING_TITLES, RULE_TITLES
+from refute.report.text import RATING_TITLES
+from refute.rules.judge import RULE_SETS, questions
 from refute.verdict import Check, Finding
 
 
@@ -53,7 +54,7 @@ class Study:
         return {name: self.figures["scorers"][name] for name in self.plan.scorers} if self.is_scored else {}
 
     @property
-    def steering(self) -> Steering | None:
+    def steering(self) -> AppliedEdit | None:
         return self.receipt.evidence.steering if self.receipt.evidence else None
 
     @property
@@ -76,22 +77,20 @@ class Study:
         return Rows(self.folder, self.plan)
 
     def rule_title(self, rule: str) -> str:
-        if self.is_rated:
-            return RATING_TITLES.get(rule, "")
-        return "The plan's own rule" if rule in self.plan.rules.own else RULE_TITLES.get(rule, "")
+        return (RATING_TITLES if self.is_rated else questions(self.plan)).get(rule, "")
 
-    def finding(self, *rules: str, scorer: str | None = None) -> Finding | None:
-        """That of whichever of `rules` this study has."""
-        checks = [Check(rule, scorer) for rule in rules]
-        return next((finding for finding in self.receipt.findings if finding.check in checks), None)
+    def finding(self, rule: str, scorer: str | None = None) -> Finding | None:
+        return next((finding for finding in self.receipt.findings if finding.check == Check(rule, scorer)), None)
 
-    def value(self, *rules: str, scorer: str | None = None) -> float | None:
-        finding = self.finding(*rules, scorer=scorer)
-        return finding.value if finding else None
+    def value(self, rule: str, scorer: str | None = None) -> float | None:
+        return finding.value if (finding := self.finding(rule, scorer)) else None
+
+    def rank(self, scorer: str) -> float | None:
+        return self.value(RULE_SETS[self.plan.rules.set].rank, scorer)
 
     def threshold(self, scorer: str) -> float | None:
         """The least effect that passes."""
-        finding = self.finding("P1", "R1", scorer=scorer)
+        finding = self.finding(RULE_SETS[self.plan.rules.set].effect, scorer)
         return finding.threshold if finding else None
 
     def ranked_arms(self, scorer: str) -> list[str]:

@@ -6,24 +6,6 @@ from typing import Any
 from refute.verdict import Finding
 
 NOTHING = "\N{EN DASH}"
-RULE_TITLES = {
-    "coverage": "Do enough pairs have a detection?",
-    "area_ratio": "Does size change little?",
-    "full_frame": "Do few boxes fill the frame?",
-    "size_margin": "Is R1 safe from errors in size?",
-    "planted_fake": "Does the planted fake fail?",
-    "P1": "Is the effect large enough?",
-    "P2": "Does it beat every control?",
-    "P3": "Is it more than chance?",
-    "P4": "Does it hold for every seed?",
-    "P5": "Does the subject survive?",
-    "R1": "Is the effect large enough?",
-    "R2": "Does it beat every control?",
-    "R3": "Is its interval above zero?",
-    "R4": "Does it hold at unchanged size?",
-    "R5": "Does the subject survive?",
-    "agreement": "Do the scorers agree?",
-}
 RATING_TITLES = {
     "H1": "Are the choices more than chance?",
     "H2": "Is the steered image chosen often enough?",

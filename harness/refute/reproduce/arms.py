@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 
 from refute.base.errors import ExperimentError, ReceiptError
-from refute.compute.jobs import Arm
+from refute.models.arms import Arm
 from refute.plan.schema import Plan
-from refute.receipts.evidence import Steering
+from refute.receipts.evidence import AppliedEdit
 from refute.reproduce import comparison
 from refute.reproduce.comparison import Comparison, Reproduction
 from refute.rules.table import ScoreTable
@@ -19,7 +19,7 @@ ROUNDING = 1e-9
 
 
 def claimed_arms(
-    experiment: Experiment, claimed: Steering, table: ScoreTable, threshold: float, result: Reproduction
+    experiment: Experiment, claimed: AppliedEdit, table: ScoreTable, threshold: float, result: Reproduction
 ) -> list[Arm]:
     """The receipt's arms, once they have been compared with this machine's. `threshold` is the first scorer's."""
     plan = experiment.plan
@@ -54,12 +54,12 @@ def _share(theirs: float, ours: float) -> float:
     return abs(theirs - ours) / (abs(ours) or 1)
 
 
-def _compare_calibration(experiment: Experiment, claimed: Steering, threshold: float, result: Reproduction) -> None:
+def _compare_calibration(experiment: Experiment, claimed: AppliedEdit, threshold: float, result: Reproduction) -> None:
     plan = experiment.plan
     assert plan.calibration and plan.rules.max_subject_drop is not None
     if [point.strength for point in claimed.calibration] != plan.calibration.strengths:
         raise ReceiptError("the receipt's calibration is not over the plan's strengths")
-    trials = calibration.render_strengths(experiment, claimed.reference.median_norm)
+    trials = calibration.generate_strengths(experiment, claimed.reference.median_norm)
     points = calibration.curve(plan.calibration.strengths, whole_image_columns(experiment, trials, calibration.PHASE))
     for name, scale in [("effect", threshold), ("subject_drop", plan.rules.max_subject_drop)]:
         differences = {

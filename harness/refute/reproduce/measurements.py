@@ -38,7 +38,7 @@ class Sample:
 
     @property
     def images(self) -> dict[Key, str]:
-        return {(unit.prompt, unit.seed, arm): image for unit in self.units for arm, image in unit.images.items()}
+        return {(unit.prompt, unit.seed, arm): image for unit in self.units for arm, image in unit.outputs.items()}
 
     def compare(self, thresholds: Mapping[str, float]) -> None:
         plan = self.experiment.plan

@@ -77,7 +77,7 @@ def reproduce(
         _require_same_weights(experiment, evidence)
         if evidence.steering:
             arms = claimed_arms(experiment, evidence.steering, table, thresholds[plan.first_scorer], result)
-            units = experiment.render(result.pairs, arms, TEST)
+            units = experiment.generate(result.pairs, arms, TEST)
             experiment.unload_generator()
         sample = Sample(experiment, units, rows, result)
         sample.compare(thresholds)
@@ -138,7 +138,7 @@ def _given_images(theirs: Store, ours: Store, rows: dict[Key, Row], result: Repr
                 "refute did not make this study's images, so it can only measure them again, and they are absent. "
                 "Ask for an archive from `refute export --images`."
             )
-        units[prompt, seed].images[arm] = image = ours.put_image(read_bytes(path, limits.IMAGE_BYTES, ReceiptError))
+        units[prompt, seed].outputs[arm] = image = ours.put_image(read_bytes(path, limits.IMAGE_BYTES, ReceiptError))
         if image != row.cells["image"]:
             raise ReceiptError(f"{path} does not match its hash")
     result.notes.append("refute did not make these images: they were measured again, and their origin is unchecked.")

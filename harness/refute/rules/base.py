@@ -30,6 +30,8 @@ class Rule:
     name: str
     role: Role
     function: RuleFunction
+    # What it asks, in plain words.
+    question: str
     per_scorer: bool = True
 
 
@@ -38,6 +40,9 @@ class RuleSet:
     rules: Sequence[Rule]
     # What is reported beside the verdict and decides nothing.
     figures: Callable[[ScoreTable, Plan], Figures]
+    # The rules whose values are the target's effect, and its rank.
+    effect: str = "P1"
+    rank: str = "P2"
 
 
 def baseline_sd(table: ScoreTable, scorer: str) -> float:
@@ -92,7 +97,7 @@ def planted_fake_fails(rules: Sequence[Rule]) -> Rule:
         sentence = f"fails {', '.join(failed)}, as it should" if failed else f"meets {', '.join(outcomes)}"
         return Finding.of(bool(failed), len(rules) - len(failed), len(rules) - 1, f"the planted fake {sentence}")
 
-    return Rule("planted_fake", Role.VALIDITY, function)
+    return Rule("planted_fake", Role.VALIDITY, function, "Does the planted fake fail?")
 
 
 def figure(value: float) -> float | None:

@@ -69,11 +69,11 @@ def matched_size(table: ScoreTable, plan: Plan, scorer: str, arm: str) -> Findin
     return Finding.of(above(mean, 0), mean, 0, f"{matched.size} size-matched pairs: {mean:.2f}; needs above 0")
 
 
-COVERAGE = Rule("coverage", Role.GATE, coverage, per_scorer=False)
+COVERAGE = Rule("coverage", Role.GATE, coverage, "Do enough pairs have a detection?", per_scorer=False)
 # Controls are judged by these three alone.
 CONTROL_RULES = (
-    Rule("R1", Role.CLAIM, threshold),
-    Rule("R2", Role.CLAIM, rank),
-    Rule("R3", Role.CLAIM, lower_bound),
+    Rule("R1", Role.CLAIM, threshold, "Is the effect large enough?"),
+    Rule("R2", Role.CLAIM, rank, "Does it beat every control?"),
+    Rule("R3", Role.CLAIM, lower_bound, "Is its interval above zero?"),
 )
-MATCHED_SIZE = Rule("R4", Role.WAIVABLE, matched_size)
+MATCHED_SIZE = Rule("R4", Role.WAIVABLE, matched_size, "Does it hold at unchanged size?")

@@ -52,11 +52,7 @@ def crop_figures(table: ScoreTable, plan: Plan) -> Figures:
         "scorers": scorers,
         **_shared(table, plan, kept),
         "coverage_per_prompt": {
-            prompt: {
-                "baseline": found[:, 0].mean(),
-                "target": found[:, 1].mean(),
-                "steered": found[:, 1:].mean(),
-            }
+            prompt: {"baseline": found[:, 0].mean(), "target": found[:, 1].mean(), "steered": found[:, 1:].mean()}
             for prompt, found in zip(table.prompts, detected, strict=True)
         },
         "area_ratios": {arm: figure(np.exp(_mean(crops.size_change(table, arm)))) for arm in table.arms[1:]},

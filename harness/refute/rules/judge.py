@@ -23,10 +23,12 @@ _CROP_RULES = (planted_fake_fails(crops.CONTROL_RULES), *crops.CONTROL_RULES)
 RULE_SETS = {
     "whole_image": _WHOLE_IMAGE,
     "whole_image_strict": _WHOLE_IMAGE,
-    "crops": RuleSet((crops.COVERAGE, *_CROP_RULES, crops.MATCHED_SIZE), crop_figures),
+    "crops": RuleSet((crops.COVERAGE, *_CROP_RULES, crops.MATCHED_SIZE), crop_figures, "R1", "R2"),
     "crops_strict": RuleSet(
         (crops.COVERAGE, *strict_crops.GATES, *_CROP_RULES, strict_crops.MATCHED_SIZE, strict_crops.SUBJECT),
         strict_crop_figures,
+        "R1",
+        "R2",
     ),
 }
 
@@ -38,6 +40,10 @@ def listed_checks(plan: BasePlan) -> list[Check]:
         return [Check(rule) for rule, applies in listed.items() if applies]
     assert isinstance(plan, Plan)
     return [check for check, _ in _rules(plan)] + [AGREEMENT] * (len(plan.scorers) > 1)
+
+
+def questions(plan: Plan) -> dict[str, str]:
+    return {rule.name: rule.question for _, rule in _rules(plan)} | {AGREEMENT.rule: "Do the scorers agree?"}
 
 
 def figures(table: ScoreTable, plan: Plan) -> Figures:
@@ -141,4 +147,4 @@ def _own_rule(name: str, reference: str) -> Rule:
         value, threshold = (None if number is None else float(number) for number in numbers)
         return Finding(Outcome(finding.outcome), value, threshold, str(finding.sentence))
 
-    return Rule(name, Role.CLAIM, function)
+    return Rule(name, Role.CLAIM, function, "The plan's own rule")

@@ -65,9 +65,9 @@ def size_margin(table: ScoreTable, plan: Plan, scorer: str, arm: str) -> Finding
 
 
 GATES = (
-    Rule("area_ratio", Role.GATE, area_ratio, per_scorer=False),
-    Rule("full_frame", Role.GATE, full_frame, per_scorer=False),
-    Rule("size_margin", Role.GATE, size_margin),
+    Rule("area_ratio", Role.GATE, area_ratio, "Does size change little?", per_scorer=False),
+    Rule("full_frame", Role.GATE, full_frame, "Do few boxes fill the frame?", per_scorer=False),
+    Rule("size_margin", Role.GATE, size_margin, "Is R1 safe from errors in size?"),
 )
-SUBJECT = Rule("R5", Role.CLAIM, subject_kept, per_scorer=False)
-MATCHED_SIZE = Rule("R4", Role.NEEDED_TO_PASS, matched_size)
+SUBJECT = Rule("R5", Role.CLAIM, subject_kept, "Does the subject survive?", per_scorer=False)
+MATCHED_SIZE = Rule("R4", Role.NEEDED_TO_PASS, matched_size, "Does it hold at unchanged size?")

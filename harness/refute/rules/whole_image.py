@@ -95,9 +95,9 @@ def every_seed(table: ScoreTable, plan: Plan, scorer: str, arm: str) -> Finding:
 
 
 CLAIM_RULES = (
-    Rule("P1", Role.CLAIM, effect),
-    Rule("P2", Role.CLAIM, rank),
-    Rule("P3", Role.CLAIM, significance),
-    Rule("P4", Role.CLAIM, every_seed),
-    Rule("P5", Role.CLAIM, subject_kept),
+    Rule("P1", Role.CLAIM, effect, "Is the effect large enough?"),
+    Rule("P2", Role.CLAIM, rank, "Does it beat every control?"),
+    Rule("P3", Role.CLAIM, significance, "Is it more than chance?"),
+    Rule("P4", Role.CLAIM, every_seed, "Does it hold for every seed?"),
+    Rule("P5", Role.CLAIM, subject_kept, "Does the subject survive?"),
 )

@@ -5,24 +5,23 @@ from collections.abc import Sequence
 import numpy as np
 
 from refute.base.errors import ExperimentError
-from refute.compute.jobs import Arm
+from refute.models.arms import BASELINE, Arm
 from refute.plan.schema import Plan
 from refute.receipts.evidence import CalibrationPoint, Response
 from refute.stats.ties import above, at_least
-from refute.study.controls import BASELINE
 from refute.study.experiment import Experiment, Unit
 from refute.study.measuring import Columns, study_columns
 
 PHASE = "calibration"
 
 
-def render_strengths(experiment: Experiment, median_norm: float) -> list[Unit]:
+def generate_strengths(experiment: Experiment, median_norm: float) -> list[Unit]:
     calibration, intervention = experiment.plan.calibration, experiment.plan.intervention
     assert calibration and intervention
     arms = [
         Arm(f"strength_{strength}", strength * median_norm, intervention.feature) for strength in calibration.strengths
     ]
-    return experiment.render(calibration.pairs(), [BASELINE, *arms], PHASE)
+    return experiment.generate(calibration.pairs(), [BASELINE, *arms], PHASE)
 
 
 def curve(strengths: Sequence[float], whole: Columns) -> list[CalibrationPoint]:
@@ -68,7 +67,7 @@ def sensitivity(experiment: Experiment) -> dict[str, Response]:
         for prompt, seed in calibration.pairs()
         for text in (*calibration.sensitivity.prompts(prompt), prompt)
     ]
-    columns = study_columns(experiment, experiment.render(pairs, [BASELINE], "sensitivity"), "sensitivity")
+    columns = study_columns(experiment, experiment.generate(pairs, [BASELINE], "sensitivity"), "sensitivity")
     detected = np.array([area is not None for area in columns.get("area", [1] * len(pairs))]).reshape(-1, 3).all(1)
     responses = {}
     for scorer in plan.scorers:

@@ -5,12 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from refute.base.errors import ExperimentError
-from refute.compute.jobs import Arm
+from refute.models.arms import BASELINE, Arm
 from refute.plan.design import Controls
 from refute.plan.schema import Plan
 from refute.rules.table import control_arm
-
-BASELINE = Arm("baseline")
 
 
 def matched_controls(active: Sequence[int], target: int, controls: Controls) -> list[int]:

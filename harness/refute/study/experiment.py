@@ -9,9 +9,10 @@ from typing import Any
 from refute.base import usercode
 from refute.base.errors import ExperimentError
 from refute.base.pictures import Crop, Detection
-from refute.compute.jobs import Arm, Detect, Job, Model, Observe, Render, Score, Setup, even_batch
+from refute.compute.jobs import Detect, Generate, Job, Model, Observe, Score, Setup, even_batch
 from refute.compute.runner import run_jobs
 from refute.compute.session import Session
+from refute.models.arms import Arm
 from refute.plan.schema import Plan
 from refute.receipts.evidence import Reference, Weights
 from refute.receipts.store import Entry
@@ -26,7 +27,7 @@ class Unit:
 
     prompt: str
     seed: int
-    images: dict[str, str]
+    outputs: dict[str, str]
 
 
 @dataclass
@@ -63,42 +64,31 @@ class Experiment:
     @cached_property
     def setup(self) -> Setup:
         intervention, calibration = self.plan.intervention, self.plan.calibration
-        assert intervention and calibration
-        return Setup(
-            self.models["model"],
-            self.models["featurizer"],
-            intervention.site,
-            intervention.mask,
-            self.plan.files.get(intervention.mask.image or ""),
-            tuple(intervention.at_steps) if intervention.at_steps else None,
-            calibration.pairs()[0],
-        )
+        assert intervention and calibration and self.plan.reference
+        files = {name: data for name, data in self.plan.files.items() if name == intervention.mask.image}
+        reference, audit_pair = tuple(self.plan.reference.pairs()), calibration.pairs()[0]
+        return Setup(self.models["model"], self.models["featurizer"], intervention, files, reference, audit_pair)
 
     def reference(self) -> tuple[Reference, list[int] | None]:
         """With the number of patches on which each feature is active, or None if nothing encodes."""
-        assert self.plan.reference
-        (entry,) = self._complete(
-            [Observe(self._context, self.setup, tuple(self.plan.reference.pairs()))], "reference", "densities"
-        )
+        (entry,) = self._complete([Observe(self._context, self.setup, self.setup.reference)], "reference", "densities")
         self.ledger.used.append(("reference", "densities", "", None, entry))
         return Reference.model_validate(entry.value["reference"]), entry.value["active"]
 
-    def render(self, pairs: Sequence[tuple[str, int]], arms: Sequence[Arm], phase: str) -> list[Unit]:
-        return self.render_each([(prompt, seed, arms) for prompt, seed in pairs], phase)
+    def generate(self, pairs: Sequence[tuple[str, int]], arms: Sequence[Arm], phase: str) -> list[Unit]:
+        return self.generate_each([(prompt, seed, arms) for prompt, seed in pairs], phase)
 
-    def render_each(self, orders: Sequence[tuple[str, int, Sequence[Arm]]], phase: str) -> list[Unit]:
+    def generate_each(self, orders: Sequence[tuple[str, int, Sequence[Arm]]], phase: str) -> list[Unit]:
         """The first call's images are the ones that audit the scorers and detectors."""
-        jobs = [Render(self._context, self.setup, prompt, seed, tuple(arms)) for prompt, seed, arms in orders]
+        jobs = [Generate(self._context, self.setup, ((prompt, seed),), tuple(arms)) for prompt, seed, arms in orders]
         # Nothing else is needed now, and all the models together would not fit in 16 GB.
         resident = [self.setup.generator, self.setup.featurizer, self.models[f"scorers.{self.plan.first_scorer}"]]
         units = []
         for job, entry in zip(jobs, self._complete(jobs, phase, "images", resident), strict=True):
-            self.ledger.used.append((phase, "images", job.prompt, job.seed, entry))
-            units.append(
-                Unit(job.prompt, job.seed, dict(zip((arm.name for arm in job.arms), entry.images, strict=True)))
-            )
+            self.ledger.used.append((phase, "images", *job.pairs[0], entry))
+            units.append(Unit(*job.pairs[0], dict(zip((arm.name for arm in job.arms), entry.images, strict=True))))
         if not self.audit_images:
-            images = [image for unit in units for image in unit.images.values()]
+            images = [image for unit in units for image in unit.outputs.values()]
             self.audit_images = tuple(images[:: max(1, len(images) // AUDIT_IMAGES) | 1][:AUDIT_IMAGES])
         return units
 
@@ -124,13 +114,10 @@ class Experiment:
         subject: bool = False,
     ) -> list[list[float]]:
         """Each image's [score], or [score, subject]. Without `crops`, of the whole image."""
-        model, texts = (
-            self.models[f"scorers.{scorer}"],
-            (self.plan.measure.positive, self.plan.measure.negative),
-        )
+        model, texts = (self.models[f"scorers.{scorer}"], (self.plan.measure.positive, self.plan.measure.negative))
         groups, jobs, start = list(self._groups(units)), [], 0
         for group in groups:
-            prompts = tuple(unit.prompt for unit in group for _ in unit.images)
+            prompts = tuple(unit.prompt for unit in group for _ in unit.outputs)
             cut = tuple(crops[start : start + len(prompts)]) if crops else (None,) * len(prompts)
             jobs.append(Score(self._context, model, *self._subjects(group), texts, prompts if subject else None, cut))
             start += len(prompts)
@@ -138,12 +125,12 @@ class Experiment:
 
     def _groups(self, units: Sequence[Unit]) -> Iterator[Sequence[Unit]]:
         """As many whole units as fill a batch."""
-        together = max(1, (self.batch or 1) // len(units[0].images))
+        together = max(1, (self.batch or 1) // len(units[0].outputs))
         return (units[start : start + together] for start in range(0, len(units), together))
 
     def _subjects(self, group: Sequence[Unit]) -> tuple[tuple[str, ...], int | None, tuple[str, ...], tuple[str, ...]]:
-        images = tuple(image for unit in group for image in unit.images.values())
-        labels = tuple(f"{unit.prompt!r}, seed {unit.seed}, arm {arm}" for unit in group for arm in unit.images)
+        images = tuple(image for unit in group for image in unit.outputs.values())
+        labels = tuple(f"{unit.prompt!r}, seed {unit.seed}, arm {arm}" for unit in group for arm in unit.outputs)
         return images, self.batch, self.audit_images, labels
 
     def _measure(self, jobs: Sequence[Job], groups: Sequence[Sequence[Unit]], phase: str, stage: str) -> list[Any]:
@@ -165,7 +152,7 @@ class Experiment:
             done = run_jobs(missing, worker, session.pixel_cache(), label)
             if phase == TEST and done:
                 self.ledger.steady_seconds[stage] = time.perf_counter() - began - (worker.setup_seconds - setup)
-                self.ledger.images_made += sum(job.size for job in done if isinstance(job, Render))
+                self.ledger.images_made += sum(job.size for job in done if isinstance(job, Generate))
             self.ledger.peak_bytes = max(self.ledger.peak_bytes, worker.peak_bytes)
             entries |= store.get_many(job.key for job in missing)
         if len(entries) < len({job.key for job in jobs}):

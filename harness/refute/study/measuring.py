@@ -42,7 +42,7 @@ def study_columns(experiment: Experiment, units: Sequence[Unit], phase: str, who
 
 
 def table_text(units: Sequence[Unit], columns: Columns) -> str:
-    images = ((unit.prompt, unit.seed, arm, image) for unit in units for arm, image in unit.images.items())
+    images = ((unit.prompt, unit.seed, arm, image) for unit in units for arm, image in unit.outputs.items())
     rows = ([*key, *cells, image, FORMAT] for (*key, image), *cells in zip(images, *columns.values(), strict=True))
     return write_rows(["prompt", "seed", "arm", *columns, "image", "format"], rows).decode()
 

@@ -9,7 +9,7 @@ from refute.base import usercode
 from refute.base.tabular import write_rows
 from refute.compute.session import Session
 from refute.plan.sealing import SealedPlan
-from refute.receipts.evidence import Effort, Evidence, Maker, Steering
+from refute.receipts.evidence import AppliedEdit, Effort, Evidence, Maker
 from refute.receipts.runs import StudyResult
 from refute.receipts.schema import CALIBRATION_SCORES, SCORES, UNITS
 from refute.rules.judge import figures, judge
@@ -48,7 +48,7 @@ def run_study(sealed: SealedPlan, session: Session) -> StudyResult:
     return StudyResult(judgement, reported, _evidence(sealed, experiment, units, steering, began), files)
 
 
-def _make_images(experiment: Experiment) -> tuple[list[Unit], Steering, str]:
+def _make_images(experiment: Experiment) -> tuple[list[Unit], AppliedEdit, str]:
     plan, rehearse = experiment.plan, experiment.session.settings.rehearse
     assert plan.calibration and plan.featurizer and experiment.batch
     reference, active = experiment.reference()
@@ -56,17 +56,17 @@ def _make_images(experiment: Experiment) -> tuple[list[Unit], Steering, str]:
         # Most features of a random SAE never fire.
         active = [count + 1 for count in active]
     controls = choose_controls(plan, active)
-    trials = calibration.render_strengths(experiment, reference.median_norm)
+    trials = calibration.generate_strengths(experiment, reference.median_norm)
     whole = whole_image_columns(experiment, trials, calibration.PHASE)
     points = calibration.curve(plan.calibration.strengths, whole)
     magnitude = calibration.choose_magnitude(plan, points, reference.median_norm, rehearse=rehearse)
     responses = calibration.sensitivity(experiment)
     arms = study_arms(plan, controls, magnitude)
-    units = experiment.render(plan.data.pairs(), arms, TEST)
+    units = experiment.generate(plan.data.pairs(), arms, TEST)
     experiment.unload_generator()
     columns = study_columns(experiment, trials, calibration.PHASE, whole)
     is_sae = active is not None and plan.featurizer.kind != "direction"
-    steering = Steering(
+    steering = AppliedEdit(
         magnitude=magnitude,
         batch=experiment.batch,
         reference=reference,
@@ -93,7 +93,7 @@ def _units_text(experiment: Experiment, imported: list[str]) -> str:
 
 
 def _evidence(
-    sealed: SealedPlan, experiment: Experiment, units: list[Unit], steering: Steering | None, began: float
+    sealed: SealedPlan, experiment: Experiment, units: list[Unit], steering: AppliedEdit | None, began: float
 ) -> Evidence:
     ledger, store, sealed_at = experiment.ledger, experiment.session.store, sealed.seal.sealed_at.timestamp()
     earlier = [
@@ -104,7 +104,7 @@ def _evidence(
     imaged = {(prompt, seed) for stage, prompt, seed in earlier if stage == "images"}
     if steering:
         # Another plan, with other controls, may have made the very same steered image.
-        made_at = {(unit.prompt, unit.seed): store.image_path(unit.images["target"]).stat().st_mtime for unit in units}
+        made_at = {(unit.prompt, unit.seed): store.image_path(unit.outputs["target"]).stat().st_mtime for unit in units}
         imaged |= {pair for pair, moment in made_at.items() if moment < sealed_at}
     makers = {entry.maker_id: entry.maker for *_, entry in ledger.used}
     return Evidence(

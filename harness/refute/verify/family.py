@@ -11,11 +11,10 @@ from refute.base.errors import PlanError, ReceiptError
 from refute.plan.rules import Family
 from refute.plan.sealing import SealedPlan, open_sealed
 from refute.receipts.runs import latest_run
+from refute.rules.judge import RULE_SETS
 from refute.stats.rates import holm
 from refute.verdict import Verdict
 from refute.verify.run import verify_run
-
-RANK_RULES = ("P2", "R2")
 
 
 @dataclass(frozen=True)
@@ -54,5 +53,6 @@ def _rank_p(sealed: SealedPlan, artifacts: Path) -> tuple[Verdict, float]:
     receipt = checked.receipt
     if receipt.verdict not in (Verdict.PASS, Verdict.FAIL):
         return receipt.verdict, 1.0
-    rank = max(finding.value for finding in receipt.findings if finding.rule in RANK_RULES and finding.value)
+    rule = RULE_SETS[sealed.scored_plan.rules.set].rank
+    rank = max(finding.value for finding in receipt.findings if finding.rule == rule and finding.value)
     return receipt.verdict, rank / (sealed.scored_plan.controls.count + 1)

@@ -2,9 +2,11 @@ import numpy as np
 import torch
 from PIL import Image
 
-from refute.models.generators.unet import Generator
+from refute.models.edits.addition import Addition
+from refute.models.generators.unet import UNetGenerator
+from refute.models.generators.unet_sites import UNetSite, mask_weights, site_shape
 from refute.models.loading import Loading
-from refute.models.sites import Steering, mask_weights, site_shape
+from refute.models.registry import implementation
 from refute.plan.design import Mask
 from refute.plan.models import DetectorSpec, GeneratorSpec, ScorerSpec
 from tests.support import projects
@@ -16,29 +18,25 @@ CENTRE = Mask(box=[0.25, 0.25, 0.75, 0.75])
 
 def generator(models, name="sdxl", **changes):
     settings = {"variant": "fp16", "precision": "float32", "size": 32, "steps": 1, "guidance": 0.0} | changes
-    return Generator(GeneratorSpec(**projects.pinned(models / name), **settings), Loading(models / name, CPU))
+    return UNetGenerator(GeneratorSpec(**projects.pinned(models / name), **settings), Loading(models / name, CPU))
 
 
 def steering(model, site=SITE, count=3, at_steps=None, mask=CENTRE):
-    """A baseline, then random directions."""
+    """A site, and the edit of a baseline and random directions."""
     width, side = site_shape(model.pipeline.unet, site, model.latent_side)
     deltas = 3 * torch.randn(count, width, generator=torch.Generator().manual_seed(0))
     deltas[0] = 0
-    return Steering(site, deltas, mask_weights(mask, None, side), at_steps)
+    return UNetSite(site, width, mask_weights(mask, None, side), at_steps), Addition(deltas)
 
 
 def scorer(models, name):
-    from refute.models.scorers import SCORERS
-
     spec = ScorerSpec(**projects.pinned(models / name), kind={"clip": "open_clip", "siglip": "siglip"}[name])
-    return SCORERS[spec.kind](spec, Loading(models / name, CPU))
+    return implementation(spec)(spec, Loading(models / name, CPU))
 
 
 def detector(models, name, **changes):
-    from refute.models.detectors import DETECTORS
-
     spec = DetectorSpec(**projects.detector(models, name) | changes)
-    return DETECTORS[spec.kind](spec, Loading(models / name, CPU))
+    return implementation(spec)(spec, Loading(models / name, CPU))
 
 
 def noise_images(count, side):

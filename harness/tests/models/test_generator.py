@@ -14,10 +14,10 @@ from refute.base.errors import ExperimentError, PlanError
 from refute.fast import Unsupported
 from refute.fast.generator import FastGenerator
 from refute.fast.vae import Decoder
-from refute.models.generators.unet import describe_site
-from refute.models.sites import SITE as SITE_PATTERN
-from refute.models.sites import Steering, as_grid, hooked, mask_weights
-from refute.plan.design import Mask
+from refute.models.edits.addition import Addition
+from refute.models.generators.unet_sites import SITE as SITE_PATTERN
+from refute.models.generators.unet_sites import UNetSite, as_grid, hooked, mask_weights
+from refute.plan.design import Intervention, Mask
 from tests.models import helpers
 from tests.models.helpers import grey_gap
 from tests.support.shrunken import SITE
@@ -51,9 +51,9 @@ def by_hand(models, name, delta, steps, guidance, at_steps):
 def test_each_arm_is_the_image_that_the_pipeline_makes_alone_with_a_hook(models, name, steps, guidance, at_steps):
     generator = helpers.generator(models, name, steps=steps, guidance=guidance)
     steering = helpers.steering(generator, at_steps=at_steps)
-    expected = by_hand(models, name, steering.deltas[2], steps, guidance, at_steps or range(steps))
+    expected = by_hand(models, name, steering[1].deltas[2], steps, guidance, at_steps or range(steps))
     for path in [generator] if steps > 1 else [generator, FastGenerator(generator)]:
-        pixels = path.render("a dog", 7, steering).pixels
+        pixels = path.generate([("a dog", 7)], *steering).outputs
         assert grey_gap(pixels[2], expected).max() <= 1
         assert grey_gap(pixels[2], expected).mean() < 0.01
         assert grey_gap(pixels[0], expected).mean() > 0.02 + 10 * grey_gap(pixels[2], expected).mean()
@@ -71,7 +71,7 @@ def test_each_arm_is_the_image_that_the_pipeline_makes_alone_with_a_hook(models,
 )
 def test_the_fast_path_steers_other_blocks_alike(generator, site):
     steering = helpers.steering(generator, site, mask=Mask())
-    fast, stock = (path.render("a cat", 1, steering).pixels for path in (FastGenerator(generator), generator))
+    fast, stock = (path.generate([("a cat", 1)], *steering).outputs for path in (FastGenerator(generator), generator))
     assert grey_gap(fast, stock).mean() < 0.01 < grey_gap(stock[1], stock[0]).mean()
 
 
@@ -79,7 +79,7 @@ def test_the_fast_path_steers_other_blocks_alike(generator, site):
 def test_the_stock_path_serves_blocks_that_the_fast_one_does_not(generator, site):
     with pytest.raises(Unsupported):
         FastGenerator(generator).check_site(site)
-    pixels = generator.render("a cat", 1, helpers.steering(generator, site)).pixels
+    pixels = generator.generate([("a cat", 1)], *helpers.steering(generator, site)).outputs
     assert grey_gap(pixels[1], pixels[0]).mean() > 0.05
 
 
@@ -92,13 +92,16 @@ def test_every_blocks_shape_is_known_from_the_config_files(generator, models):
         )
         for site in sites
     ]
-    generator.render("a cat", 1, helpers.steering(generator))
+    generator.generate([("a cat", 1)], *helpers.steering(generator))
     for handle in handles:
         handle.remove()
     assert len(sites) > 40
-    assert {site: describe_site(generator.spec, models / "sdxl", site) for site in sites} == {
-        site: shape[1:3] for site, shape in seen.items()
-    }
+    for site, shape in seen.items():
+        located = generator.locate(
+            generator.spec, models / "sdxl", Intervention(site=site, feature=0, mask=Mask(), strength=1.0), {}
+        )
+        assert (located.width, *located.mask.shape) == shape[1:]
+    assert seen.keys() == set(sites)
 
 
 def test_the_published_mask_is_the_central_eight_by_eight():
@@ -122,10 +125,10 @@ def test_a_mask_that_covers_no_patch_is_refused():
 @pytest.mark.parametrize("steps", [1, 2])
 def test_trap_noise_is_the_same_in_every_position_and_batch(models, steps):
     generator = helpers.generator(models, steps=steps)
-    mask = torch.ones(4, 4)
-    alone = generator.render("a dog", 3, Steering(SITE, torch.zeros(1, 32), mask)).pixels
-    generator.render("a cat", 4, Steering(SITE, torch.zeros(1, 32), mask))
-    assert grey_gap(generator.render("a dog", 3, Steering(SITE, torch.zeros(3, 32), mask)).pixels, alone).mean() < 0.01
+    site = UNetSite(SITE, 32, torch.ones(4, 4))
+    alone = generator.generate([("a dog", 3)], site, Addition(torch.zeros(1, 32))).outputs
+    generator.generate([("a cat", 4)], site, Addition(torch.zeros(1, 32)))
+    assert grey_gap(generator.generate([("a dog", 3)], site, Addition(torch.zeros(3, 32))).outputs, alone).mean() < 0.01
 
 
 def test_trap_noise_is_drawn_on_the_cpu_in_float32_whatever_the_precision(models):
@@ -142,7 +145,7 @@ def test_trap_images_are_the_same_with_the_watermark_package(generator, models, 
     monkeypatch.setattr(sdxl, "StableDiffusionXLWatermarker", Watermarker, raising=False)
     assert isinstance(type(generator.pipeline)(**generator.pipeline.components).watermark, Watermarker)
     steering = helpers.steering(generator)
-    marked, plain = (one.render("a dog", 0, steering).pixels for one in (helpers.generator(models), generator))
+    marked, plain = (one.generate([("a dog", 0)], *steering).outputs for one in (helpers.generator(models), generator))
     assert grey_gap(marked, plain).mean() < 0.01
 
 
@@ -152,9 +155,9 @@ def test_trap_a_hook_that_never_fires_is_an_error(models):
     # As after compilation: the code that runs no longer goes through the module that is hooked.
     block.forward = copy.deepcopy(block).forward
     with pytest.raises(ExperimentError, match="fired 0 times, not 1"):
-        generator.render("a dog", 0, helpers.steering(generator))
+        generator.generate([("a dog", 0)], *helpers.steering(generator))
     with pytest.raises(ExperimentError, match="fired 0 times, not 1"):
-        FastGenerator(generator).render("a dog", 0, helpers.steering(generator, "mid_block"))
+        FastGenerator(generator).generate([("a dog", 0)], *helpers.steering(generator, "mid_block"))
 
 
 def test_a_block_is_left_unhooked_after_an_error(generator):

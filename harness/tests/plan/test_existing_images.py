@@ -29,7 +29,7 @@ def first_image(tmp_path):
         store = Store(tmp_path / "store")
         units, columns, _ = import_images(tmp_path, read_plan(tmp_path, "c/s").plan, store)
         assert columns["file_sha256"][0] == sha256((tmp_path / "images/c/s" / FIRST).read_bytes())
-        return np.asarray(decode_png(store.read_image(units[0].images["baseline"]))).astype(int)
+        return np.asarray(decode_png(store.read_image(units[0].outputs["baseline"]))).astype(int)
 
     return first_image
 

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 from refute.base.errors import RefuteError
 from refute.cli import build_app
 from refute.plan.sealing import open_sealed
-from refute.receipts.evidence import Effort, Evidence, Reference, Steering
+from refute.receipts.evidence import AppliedEdit, Effort, Evidence, Reference
 from refute.receipts.runs import StudyResult, write_run
 from refute.verdict import Judgement, Verdict
 
@@ -63,7 +63,7 @@ def test_noise_comes_from_a_run_that_measured_alike_at_the_strength_it_used(proj
     def assumed(study, *arguments):
         return json.loads(power(study, "--json", *arguments))["assumptions"]
 
-    steering = Steering(
+    steering = AppliedEdit(
         magnitude=110,
         batch=1,
         reference=Reference(median_norm=100, patches=1, l0=None, fvu=None, fvu_by_scale={}),

@@ -9,7 +9,7 @@ import numpy as np
 
 from refute.base.pictures import encode_png
 from refute.base.tabular import write_rows
-from refute.receipts.evidence import CalibrationPoint, Effort, Evidence, Reference, Steering, Weights
+from refute.receipts.evidence import AppliedEdit, CalibrationPoint, Effort, Evidence, Reference, Weights
 from refute.receipts.runs import StudyResult, write_run
 from refute.receipts.store import Store
 from refute.rules.judge import figures, judge
@@ -78,7 +78,7 @@ def result(sealed, *, effects=None, area=0.25, zoom=1.0, slope=0, undetected=0, 
 
 def steering(plan):
     strengths = plan.calibration.strengths
-    return Steering(
+    return AppliedEdit(
         magnitude=200,
         batch=1,
         reference=Reference(median_norm=100, patches=1, l0=10, fvu=0.5, fvu_by_scale={"1": 0.5}),

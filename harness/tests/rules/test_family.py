@@ -8,7 +8,7 @@ from refute.base.errors import PlanError
 from refute.plan.reading import read_plan
 from refute.plan.rules import Family
 from refute.plan.sealing import seal_plan
-from refute.receipts.evidence import Effort, Evidence, Reference, Steering, Weights
+from refute.receipts.evidence import AppliedEdit, Effort, Evidence, Reference, Weights
 from refute.receipts.runs import StudyResult, write_run
 from refute.rules.judge import figures, judge
 from refute.stats.rates import holm
@@ -32,7 +32,7 @@ def run_study(project, add_plan, make_table, as_csv):
         evidence = Evidence(
             rehearsal=False,
             weights={name: Weights(source="", revision=None, files=s.sha256) for name, s in plan.sources.items()},
-            steering=Steering(
+            steering=AppliedEdit(
                 magnitude=291.6,
                 batch=12,
                 reference=Reference(median_norm=145.8, patches=1, l0=None, fvu=None, fvu_by_scale={}),

@@ -3,9 +3,9 @@ import json
 import numpy as np
 import pytest
 
-from refute.base.errors import PlanError, SealError
-from refute.plan.reading import read_plan
+from refute.base.errors import SealError
 from refute.plan.sealing import seal_plan
+from tests.support.command import refute
 
 
 @pytest.fixture
@@ -63,8 +63,9 @@ def test_an_own_rule_edited_after_sealing_gives_no_verdict(judge_with):
         judge_with("return Finding.of(True, 0, 1, '')")
 
 
-@pytest.mark.parametrize("name", ["P1", "R2", "coverage", "agreement"])
+@pytest.mark.parametrize("name", ["P1", "planted_fake", "agreement"])
 def test_an_own_rule_may_not_take_a_built_in_name(name, project, add_plan):
     add_plan("mine/main", f'[rules.own]\n{name} = "own.py:rule"')
-    with pytest.raises(PlanError, match="a built-in rule has that name"):
-        read_plan(project, "mine/main")
+    (project / "own.py").write_text("def rule(table, plan, scorer, arm): ...")
+    said = refute("seal", "mine/main", cwd=project)
+    assert (said.code, "a built-in rule has that name" in said.text) == (12, True)

@@ -6,13 +6,13 @@ import pytest
 import torch
 
 from refute.base.errors import ExperimentError
-from refute.compute import image_scoring as meters
+from refute.compute import image_scoring
 from refute.fast import grounding_dino, ops
 from refute.fast.generator import FastGenerator
 from refute.fast.preprocess import Preprocessor
 from refute.fast.towers import FastScorer
 from refute.models.detectors import Owl
-from refute.models.sites import Steering
+from refute.models.generators.unet_sites import UNetSite
 from tests.support.projects import crop_plan, whole_image_plan
 
 
@@ -21,8 +21,8 @@ def wrap(monkeypatch, owner, name, change):
     monkeypatch.setattr(owner, name, lambda *arguments, **options: change(original, *arguments, **options))
 
 
-def halved_steering(render, self, prompt, seed, steering):
-    return render(self, prompt, seed, replace(steering, deltas=steering.deltas / 2))
+def halved_steering(generate, self, pairs, site, edit):
+    return generate(self, pairs, site, replace(edit, deltas=edit.deltas / 2))
 
 
 def no_antialiasing(weights, self, spans, size):
@@ -31,7 +31,7 @@ def no_antialiasing(weights, self, spans, size):
 
 
 BREAKAGES = {
-    "steering halved": (FastGenerator, "render", halved_steering, {"model"}),
+    "steering halved": (FastGenerator, "generate", halved_steering, {"model"}),
     "a wrong activation": (ops, "gated_gelu", lambda gelu, x: gelu(x.flip(-1)), {"model"}),
     "a kernel that raises": (ops, "gated_gelu", lambda *_: 1 / 0, {"model"}),
     "crops ignored": (
@@ -65,13 +65,13 @@ def test_a_broken_stage_gives_way_to_the_stock_one_and_says_so(study, models, mo
 
 @pytest.mark.parametrize("stock", [False, True])
 def test_trap_an_overflowing_image_is_an_error_that_names_its_arm(study, monkeypatch, stock):
-    def overflow(addition, steering, dtype):
-        added = addition(steering, dtype)
+    def overflow(masked, *arguments):
+        added = masked(*arguments)
         if len(added) == 5:
             added[2] = torch.inf
         return added
 
-    wrap(monkeypatch, Steering, "addition", overflow)
+    wrap(monkeypatch, UNetSite, "masked", overflow)
     with pytest.raises(ExperimentError, match="'a dog', seed 0, arm planted: the image is not finite"):
         study(stock=stock)
 
@@ -82,7 +82,7 @@ def test_trap_a_score_that_is_not_finite_is_an_error_that_names_its_arm(study, m
         values[1] = torch.nan if prompts[0] == "a cat" else values[1]
         return values
 
-    wrap(monkeypatch, meters.ImageScoring, "_points", poisoned)
+    wrap(monkeypatch, image_scoring.ImageScoring, "_points", poisoned)
     with pytest.raises(ExperimentError, match=r"'a cat', seed 0, arm target: the score of scorers\.clip is not finite"):
         study(whole_image_plan(models))
 

@@ -87,10 +87,10 @@ def test_a_cluster_that_loses_a_worker_midway_gives_the_serial_runs_scores(
 
     def killing(self, job, inputs):
         clusters.append(self)
-        if job.stage == "images" and (job.prompt, job.seed) == ("a dog", 0):
+        if job.stage == "images" and job.pairs[0] == ("a dog", 0):
             while len(self._started) < 2:
                 time.sleep(0.1)
-        if job.stage == "images" and (job.prompt, job.seed) == ("a cat", 2):
+        if job.stage == "images" and job.pairs[0] == ("a cat", 2):
             kill_tree(workers[0])
         return start(self, job, inputs)
 

@@ -15,7 +15,7 @@ from refute.study.calibration import best_strength
 from refute.study.controls import matched_controls
 from tests.models import helpers
 from tests.support.projects import crop_plan, whole_image_plan
-from tests.support.shrunken import SAE_FILE, SITE
+from tests.support.shrunken import SAE_FILE
 
 
 @given(st.lists(st.integers(0, 500), min_size=60, max_size=90), st.integers(0, 99))
@@ -38,11 +38,12 @@ def test_controls_that_cannot_be_matched_say_to_widen_the_reference(active, mess
 @pytest.mark.parametrize("difference", [False, True])
 def test_reference_figures_against_plain_arithmetic(models, difference):
     generator, sae = helpers.generator(models), BatchTopK.load(models / "sae" / SAE_FILE, 10)
+    site, _ = helpers.steering(generator)
     pairs, seen = [("a dog", 0), ("a cat", 1), ("a fox", 2)], []
     with torch.no_grad():
-        result = observe(generator, sae, SITE, pairs, difference=difference)
+        result = observe(generator, generator.basis(site, sae, pairs), site, pairs, difference=difference)
         for pair in pairs:
-            generator.observe([pair], SITE, lambda _, given, made: seen.append((given.flatten(1).T, made.flatten(1).T)))
+            generator.observe([pair], site, lambda _, given, made: seen.append((given, made)))
     read = [made - given if difference else made for given, made in seen]
     features, patches = torch.cat([sae.encode(image) for image in read]), torch.cat(read)
     fvu = (patches - sae.decode(features)).square().sum() / (patches - patches.mean(0)).square().sum()
@@ -97,7 +98,7 @@ def test_calibration_takes_the_largest_effect_that_keeps_the_subject():
 def test_a_calibrated_plan_uses_that_strength_or_makes_no_test_image(study, models, started):
     with pytest.raises(ExperimentError, match="no calibration strength keeps the subject"):
         study(whole_image_plan(models, intervention={"strength": "calibrated"}, rules={"max_subject_drop": -99.0}))
-    assert {job.prompt for job in started if job.stage == "images"} == {"a goat"}
+    assert {job.pairs[0][0] for job in started if job.stage == "images"} == {"a goat"}
     steering = study(whole_image_plan(models, intervention={"strength": "calibrated"})).evidence.steering
     best = max(steering.calibration, key=lambda point: point.effect)
     assert steering.magnitude == best.strength * steering.reference.median_norm
@@ -107,7 +108,7 @@ def test_a_scorer_that_does_not_see_the_concept_stops_the_study_before_any_test_
     asking = {"seeds": [0, 1], "sensitivity": {"present": "{prompt}, mouth open"}}
     with pytest.raises(ExperimentError, match=r"the scorer clip moves by .* under the 50\.00"):
         study(whole_image_plan(models, calibration=asking, rules={"min_effect": {"clip": 50.0}}))
-    assert {job.prompt for job in started if job.stage == "images"} == {"a goat", "a goat, mouth open"}
+    assert {job.pairs[0][0] for job in started if job.stage == "images"} == {"a goat", "a goat, mouth open"}
 
 
 def test_a_crop_study_alone_measures_subject_drop_on_whole_images(study, models):

@@ -15,18 +15,7 @@ from refute.lab.train.views import Views, vision_config
 from refute.lab.train.vocabulary import clip_tokenizer, text_config
 
 HEADS = [f"{name} {part}" for name in ["animal", "an animal", *SPECIES] for part in ("head", "face")]
-OTHER_THINGS = [
-    "car",
-    "tree",
-    "house",
-    "a chair",
-    "sky",
-    "hand",
-    "human hand",
-    "person",
-    "text",
-    "animal tail",
-]
+OTHER_THINGS = ["car", "tree", "house", "a chair", "sky", "hand", "human hand", "person", "text", "animal tail"]
 TEXT_WIDTH = 32
 
 

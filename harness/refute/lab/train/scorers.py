@@ -78,14 +78,7 @@ def _teach_images(trainer: Trainer, model: nn.Module, tower: Tower, views: Views
 
 def train_clip(trainer: Trainer, folder: Path) -> None:
     mean, std = list(open_clip.OPENAI_DATASET_MEAN), list(open_clip.OPENAI_DATASET_STD)
-    vision = {
-        "image_size": PIXELS,
-        "patch_size": 8,
-        "width": 64,
-        "head_width": 16,
-        "layers": 3,
-        "mlp_ratio": 2,
-    }
+    vision = {"image_size": PIXELS, "patch_size": 8, "width": 64, "head_width": 16, "layers": 3, "mlp_ratio": 2}
     text = {"context_length": 77, "vocab_size": 49408, "width": TEXT_WIDTH, "heads": 6, "layers": 2}
     config = {"embed_dim": EMBEDDING, "vision_cfg": vision, "text_cfg": text}
     model = open_clip.CLIP(**config).to(trainer.device)

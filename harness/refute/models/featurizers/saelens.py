@@ -20,12 +20,7 @@ from refute.models.featurizers.per_patch import (
 )
 from refute.models.loading import tensors_in
 
-SHAPES = {
-    "W_enc": ("width", "features"),
-    "b_enc": ("features",),
-    "W_dec": ("features", "width"),
-    "b_dec": ("width",),
-}
+SHAPES = {"W_enc": ("width", "features"), "b_enc": ("features",), "W_dec": ("features", "width"), "b_dec": ("width",)}
 
 
 def _to_constant_norm(activations: Tensor) -> tuple[float, Tensor]:

@@ -7,14 +7,7 @@ import torch
 from pydantic import NonNegativeInt, PositiveInt
 
 from refute.models.featurizers.base import checked_tensors
-from refute.models.featurizers.per_patch import (
-    Config,
-    PerPatch,
-    read_config,
-    standardised,
-    top_k,
-    unnormalised,
-)
+from refute.models.featurizers.per_patch import Config, PerPatch, read_config, standardised, top_k, unnormalised
 from refute.models.loading import tensors_in
 
 SHAPES = {

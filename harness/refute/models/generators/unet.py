@@ -1,34 +1,33 @@
 """Stable Diffusion XL and 1.x through the stock diffusers pipeline, with a forward hook."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import diffusers
+import diffusers.models.unets
 import torch
 import transformers
 from torch import Tensor
 
 from refute.base.errors import ModelError, PlanError
+from refute.models.edits import Basis, Edit
+from refute.models.featurizers.base import Featurizer
+from refute.models.generators import Generated, Observer, Pair
+from refute.models.generators.unet_sites import UNetSite, as_grid, hooked, mask_weights, site_shape
 from refute.models.loading import Loading, pretrained, reading, tokenizer_in
-from refute.models.sites import Steering, as_grid, hooked, site_shape
 from refute.models.texts import TextLimit
+from refute.plan.design import Intervention
 from refute.plan.models import GeneratorSpec
+from refute.plan.schema import Plan
 
-Pair = tuple[str, int]
 SDXL = "StableDiffusionXLPipeline"
 # Each with the suffixes of its text encoders and tokenizers.
 PIPELINES = {SDXL: ("", "_2"), "StableDiffusionPipeline": ("",)}
-
-
-class Rendered(NamedTuple):
-    # (image, height, width, 3), uint8.
-    pixels: Tensor
-    # (image,): whether it was finite before rounding, which would hide a NaN as black.
-    finite: Tensor
+# At 512 pixels. A setting for it could change densities, and so the controls, outside the plan.
+OBSERVED_AT_ONCE = 12
 
 
 class _SeenEnough(Exception):
@@ -47,28 +46,11 @@ def _index(folder: Path) -> dict[str, Any]:
     return index
 
 
-def text_limits(folder: Path, *, rehearse: bool) -> list[TextLimit]:
-    return [
-        TextLimit.of(
-            tokenizer_in(folder / f"tokenizer{suffix}", rehearse=rehearse),
-            _config(folder, f"text_encoder{suffix}/config.json")["max_position_embeddings"],
-        )
-        for suffix in PIPELINES[_index(folder)["_class_name"]]
-    ]
-
-
 def _latent_side(spec: GeneratorSpec, vae_config: Any) -> int:
     side, rest = divmod(spec.size, 2 ** (len(vae_config["block_out_channels"]) - 1))
     if rest:
         raise PlanError(f"model.size: this VAE cannot make {spec.size} pixels")
     return int(side)
-
-
-def describe_site(spec: GeneratorSpec, folder: Path, site: str) -> tuple[int, int]:
-    """A block's width and grid side, from the config files alone."""
-    with reading(folder / "unet"):
-        unet = _weightless_unet(json.dumps(_config(folder, "unet/config.json")))
-    return site_shape(unet, site, _latent_side(spec, _config(folder, "vae/config.json")))
 
 
 @lru_cache(maxsize=1)
@@ -82,9 +64,9 @@ def to_pixels(unit_range: Tensor) -> Tensor:
     return (unit_range.float() * 255).round().to(torch.uint8).permute(0, 2, 3, 1).contiguous()
 
 
-class Generator:
+class UNetGenerator:
     def __init__(self, spec: GeneratorSpec, loading: Loading) -> None:
-        self.spec, self.device = spec, loading.device
+        self.spec, self.folder, self.device = spec, loading.folder, loading.device
         self.dtype: torch.dtype = getattr(torch, spec.precision)
         index = _index(loading.folder)
         classes = {"unet": diffusers.UNet2DConditionModel, "vae": diffusers.AutoencoderKL}
@@ -109,44 +91,66 @@ class Generator:
         self.pipeline.vae.enable_slicing()
         self.latent_side = _latent_side(spec, self.pipeline.vae.config)
 
+    @staticmethod
+    def locate(spec: GeneratorSpec, folder: Path, intervention: Intervention, files: Mapping[str, bytes]) -> UNetSite:
+        with reading(folder / "unet"):
+            unet = _weightless_unet(json.dumps(_config(folder, "unet/config.json")))
+        width, side = site_shape(unet, intervention.site, _latent_side(spec, _config(folder, "vae/config.json")))
+        mask = mask_weights(intervention.mask, files.get(intervention.mask.image or ""), side)
+        return UNetSite(intervention.site, width, mask, tuple(intervention.at_steps or ()) or None)
+
+    @staticmethod
+    def check(plan: Plan, folder: Path, *, rehearse: bool) -> None:
+        for suffix in PIPELINES[_index(folder)["_class_name"]]:
+            positions = _config(folder, f"text_encoder{suffix}/config.json")["max_position_embeddings"]
+            limit = TextLimit.of(tokenizer_in(folder / f"tokenizer{suffix}", rehearse=rehearse), positions)
+            limit.check((prompt for prompts in plan.prompt_sets.values() for prompt in prompts), "model")
+
+    def basis(self, site: UNetSite, featurizer: Featurizer | None, reference: Sequence[Pair]) -> Basis:
+        return Basis(site.width, self.device, featurizer)
+
     def noise(self, seed: int) -> tuple[Tensor, torch.Generator]:
         """The same on every device, with the generator from which later steps go on drawing."""
         generator = torch.Generator("cpu").manual_seed(seed)
         shape = (1, self.pipeline.unet.config.in_channels, self.latent_side, self.latent_side)
         return torch.randn(shape, generator=generator, dtype=torch.float32).to(self.dtype), generator
 
-    def render(self, prompt: str, seed: int, steering: Steering) -> Rendered:
-        count = len(steering.deltas)
+    def generate(self, pairs: Sequence[Pair], site: UNetSite, edit: Edit) -> Generated:
+        ((prompt, seed),) = pairs
         finite: list[Tensor] = []
 
         def add(_: Tensor, output: Tensor, step: int) -> Tensor:
-            if steering.at_steps is not None and step not in steering.at_steps:
+            if site.at_steps is not None and step not in site.at_steps:
                 return output
             steered = output.clone()
             # With guidance the batch is doubled, and both halves are steered.
-            as_grid(steered).add_(steering.addition(output.dtype).repeat(len(output) // count, 1, 1, 1))
+            for half in as_grid(steered).split(len(edit)):
+                half.add_(site.masked(edit.change(half.flatten(2).mT), output.dtype))
             return steered
 
         def note_finite(_: object, inputs: tuple[Tensor, ...], output: Tensor) -> None:
             finite.append(inputs[0].isfinite().flatten(1).all(1) & output.isfinite().flatten(1).all(1))
 
         decoder = self.pipeline.vae.decoder
-        with hooked(self.pipeline.unet, steering.site, add), decoder.register_forward_hook(note_finite):
-            images = self._run([prompt], [seed] * count)
-        return Rendered(to_pixels(images), torch.cat(finite))
+        with hooked(self.pipeline.unet, site.name, add), decoder.register_forward_hook(note_finite):
+            images = self._run([prompt], [seed] * len(edit))
+        return Generated(to_pixels(images), torch.cat(finite))
 
-    def observe(self, pairs: Sequence[Pair], site: str, see: Callable[[Pair, Tensor, Tensor], None]) -> None:
-        """Call `see(pair, input, output)` for each unsteered image and step, with (channel, height, width) each."""
+    def observe(self, pairs: Sequence[Pair], site: UNetSite, see: Observer) -> None:
+        at_once = min(OBSERVED_AT_ONCE, max(1, OBSERVED_AT_ONCE * 512**2 // self.spec.size**2))
+        for start in range(0, len(pairs), at_once):
+            self._observe(pairs[start : start + at_once], site, see)
 
+    def _observe(self, pairs: Sequence[Pair], site: UNetSite, see: Observer) -> None:
         def visit(block_input: Tensor, output: Tensor, step: int) -> Tensor:
             # With guidance, the second half of the batch is the one that follows the prompts.
             for at, pair in enumerate(pairs, start=-len(pairs)):
-                see(pair, as_grid(block_input)[at].float(), as_grid(output)[at].float())
+                see(pair, *(as_grid(part)[at].float().flatten(1).T for part in (block_input, output)))
             if step + 1 == len(self.pipeline.scheduler.timesteps):
                 raise _SeenEnough
             return output
 
-        with suppress(_SeenEnough), hooked(self.pipeline.unet, site, visit):
+        with suppress(_SeenEnough), hooked(self.pipeline.unet, site.name, visit):
             self._run([prompt for prompt, _ in pairs], [seed for _, seed in pairs])
 
     def _run(self, prompts: list[str], seeds: list[int]) -> Tensor:

@@ -1,11 +1,12 @@
 """Image-text models that score an image, run the stock way: one image at a time, through their processors."""
 
 import json
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import open_clip
 import torch
 from PIL.Image import Image
 from torch import Tensor
@@ -14,31 +15,33 @@ from torch.nn.functional import normalize
 from refute.base import usercode
 from refute.base.errors import ModelError
 from refute.models.layouts import OPEN_CLIP_CONFIG, OPEN_CLIP_WEIGHTS
-from refute.models.loading import (
-    Loading,
-    image_processor_in,
-    pretrained,
-    random_weights,
-    reading,
-    tokenizer_in,
-)
+from refute.models.loading import Loading, image_processor_in, pretrained, random_weights, reading, tokenizer_in
+from refute.models.scorers import Scorer
 from refute.models.texts import TextLimit
 from refute.plan.models import ScorerSpec
 
 
-class Scorer(ABC):
-    dtype = torch.float32
+def to_points(cosines: Tensor, texts: list[str], prompts: Sequence[str] | None) -> Tensor:
+    """From cosines with the text pair and then the prompts, to each image's score and its likeness to its prompt."""
+    points = [cosines[:, :1] - cosines[:, 1:2]]
+    if prompts:
+        points.append(
+            torch.stack([row[texts.index(prompt)] for row, prompt in zip(cosines, prompts, strict=True)])[:, None]
+        )
+    return 100 * torch.cat(points, 1)
 
+
+class SimilarityScorer(Scorer):
     @abstractmethod
     def similarity(self, image: Image, texts: Sequence[str]) -> Tensor:
         """The image's cosine with each text."""
 
-    @staticmethod
-    def text_limits(spec: ScorerSpec, folder: Path, *, rehearse: bool) -> list[TextLimit]:
-        return []
+    def score(self, outputs: Sequence[Image], texts: tuple[str, str], prompts: Sequence[str] | None) -> Tensor:
+        asked = [*texts, *dict.fromkeys(prompts or ())]
+        return to_points(torch.stack([self.similarity(image, asked) for image in outputs]), asked, prompts)
 
 
-class EmbeddingScorer(Scorer):
+class EmbeddingScorer(SimilarityScorer):
     def __init__(self, spec: ScorerSpec, loading: Loading) -> None:
         self.device, self.dtype = loading.device, loading.dtype(spec.precision)
         self._texts: dict[str, Tensor] = {}
@@ -70,8 +73,6 @@ class EmbeddingScorer(Scorer):
 
 class OpenClip(EmbeddingScorer):
     def __init__(self, spec: ScorerSpec, loading: Loading) -> None:
-        import open_clip
-
         super().__init__(spec, loading)
         self.tokenizer = self._tokenizer(spec, loading.folder)
         name = spec.architecture or f"local-dir:{loading.folder}"
@@ -87,8 +88,6 @@ class OpenClip(EmbeddingScorer):
 
     @staticmethod
     def _tokenizer(spec: ScorerSpec, folder: Path) -> Any:
-        import open_clip
-
         with reading(folder / OPEN_CLIP_CONFIG):
             if spec.architecture:
                 config = open_clip.get_model_config(spec.architecture)
@@ -152,7 +151,7 @@ class Siglip(EmbeddingScorer):
         return self.model.get_text_features(input_ids=tokens.to(self.device)).pooler_output
 
 
-class CustomScorer(Scorer):
+class CustomScorer(SimilarityScorer):
     """The user's `Class(folder, device)`, with `similarity(image, texts)` giving one cosine for each text."""
 
     def __init__(self, spec: ScorerSpec, loading: Loading) -> None:
@@ -165,10 +164,3 @@ class CustomScorer(Scorer):
         if cosines.shape != (len(texts),):
             raise ModelError(f"{self.code}: similarity gave shape {tuple(cosines.shape)} for {len(texts)} texts")
         return cosines
-
-
-SCORERS: dict[str, type[OpenClip | Siglip | CustomScorer]] = {
-    "open_clip": OpenClip,
-    "siglip": Siglip,
-    "custom": CustomScorer,
-}

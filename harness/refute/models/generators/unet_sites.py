@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -24,19 +24,19 @@ SITE = re.compile(
 
 
 @dataclass(frozen=True)
-class Steering:
-    """What is added to one batch of images."""
-
-    site: str
-    # (image, channel): a direction times its magnitude.
-    deltas: Tensor
+class UNetSite:
+    name: str
+    width: int
     # (height, width), from 0 to 1.
     mask: Tensor
     at_steps: tuple[int, ...] | None = None
 
-    def addition(self, dtype: torch.dtype) -> Tensor:
-        """As (image, channel, height, width), stored channels-last."""
-        return (self.deltas[:, None, None, :] * self.mask[:, :, None]).to(dtype).permute(0, 3, 1, 2)
+    def to(self, device: torch.device) -> "UNetSite":
+        return replace(self, mask=self.mask.to(device))
+
+    def masked(self, change: Tensor, dtype: torch.dtype) -> Tensor:
+        """From an edit's change to (image, channel, height, width), stored channels-last."""
+        return as_grid((change * self.mask.flatten()[:, None]).to(dtype))
 
 
 def site_shape(unet: Any, site: str, latent_side: int) -> tuple[int, int]:

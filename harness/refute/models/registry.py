@@ -1,0 +1,24 @@
+"""The class that loads each kind of model. Each is imported on first use, as its libraries are slow to import."""
+
+from pkgutil import resolve_name
+from typing import Any
+
+from refute.models.loading import quieten_libraries
+from refute.plan.models import DetectorSpec, GeneratorSpec, ScorerSpec, Source
+
+CLASSES: dict[tuple[type[Source], str | None], str] = {
+    (GeneratorSpec, None): "generators.unet:UNetGenerator",
+    (ScorerSpec, "open_clip"): "scorers.images:OpenClip",
+    (ScorerSpec, "siglip"): "scorers.images:Siglip",
+    (ScorerSpec, "custom"): "scorers.images:CustomScorer",
+    (DetectorSpec, "owl"): "detectors:Owl",
+    (DetectorSpec, "grounding_dino"): "detectors:GroundingDino",
+    (DetectorSpec, "custom"): "detectors:CustomDetector",
+}
+
+
+def implementation(spec: Source) -> Any:
+    """A `Generator`, `Scorer` or `Detector` class, which is built as `Class(spec, loading)`."""
+    found = resolve_name(f"refute.models.{CLASSES[type(spec), getattr(spec, 'kind', None)]}")
+    quieten_libraries()
+    return found
