@@ -27,8 +27,8 @@ from refute.lab.reader import read
 from refute.models.arms import BASELINE, Arm
 from refute.plan.reading import read_plan
 from refute.plan.schema import Plan
-from refute.study.experiment import TEST, Experiment
-from refute.study.measuring import study_columns, whole_image_columns
+from refute.study.experiment import TEST
+from refute.study.images import ImageExperiment
 
 ROOT = Path(__file__).parents[2]
 FORMAT = 1
@@ -60,7 +60,7 @@ def measure(job: tuple[int, str], folder: str, device: str, size: int) -> tuple[
     # One batch holds the whole chunk.
     model = plan.model.model_copy(update={"batch": 1 + FAKES_PER_CHUNK + size})
     together = plan.model_copy(update={"model": model, "controls": plan.controls.model_copy(update={"count": size})})
-    experiment = Experiment(session_in(folder, device), together, f"{mask} {chunk}")
+    experiment = ImageExperiment(session_in(folder, device), together, f"{mask} {chunk}")
     reference, active = experiment.reference()
     assert active
     claimed = [part.feature for claim in CLAIMS if (part := stated_plan(f"{claim}/crops").intervention)]
@@ -73,8 +73,8 @@ def measure(job: tuple[int, str], folder: str, device: str, size: int) -> tuple[
     arms += [Arm(f"feature_{feature}", magnitude, feature) for feature in features]
 
     units = experiment.generate(plan.data.pairs(), [BASELINE, *arms], TEST)
-    whole = whole_image_columns(experiment, units, TEST)
-    columns = {name: cells for name, cells in study_columns(experiment, units, TEST).items() if "box_" not in name}
+    whole = experiment.whole_columns(units, TEST)
+    columns = {name: cells for name, cells in experiment.study_columns(units, TEST).items() if "box_" not in name}
     columns |= whole | {"true_mouth": [], "true_size": []}
     for unit in units:
         pngs = map(experiment.session.store.read_image, unit.outputs.values())

@@ -8,6 +8,7 @@ from pathlib import Path
 class Preset(StrEnum):
     SDXL_TURBO = "sdxl-turbo"
     LAB = "lab"
+    GPT2 = "gpt2"
 
 
 class Strictness(StrEnum):
@@ -25,12 +26,21 @@ class Pretrained(StrEnum):
     SIGLIP = "siglip"
 
 
+class Ablation(StrEnum):
+    MEAN = "mean"
+    ZERO = "zero"
+    RESAMPLE = "resample"
+
+
+TEXT_OPTIONS = ("reference_prompts", "contrast", "heads", "neurons", "ablation", "judge", "chat", "next_token")
+
+
 @dataclass(frozen=True)
 class Choices:
     name: str
-    positive: str
-    negative: str
-    preset: Preset = Preset.SDXL_TURBO
+    positive: str | None = None
+    negative: str | None = None
+    preset: Preset | None = None
     feature: int | None = None
     statement: str | None = None
     present: str | None = None
@@ -54,6 +64,14 @@ class Choices:
     site: str | None = None
     images: Path | None = None
     origin: str | None = None
+    reference_prompts: Path | None = None
+    contrast: Path | None = None
+    heads: str | None = None
+    neurons: str | None = None
+    ablation: Ablation | None = None
+    judge: str | None = None
+    chat: bool | None = None
+    next_token: bool | None = None
 
     def given(self, *names: str) -> list[str]:
         """Those of these options that were typed."""

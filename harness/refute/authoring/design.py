@@ -4,9 +4,10 @@ from pathlib import Path
 
 from refute.authoring.choices import Choices
 from refute.authoring.pinning import relative
+from refute.authoring.prompt_lists import read_prompts
 from refute.base import limits
 from refute.base.errors import PlanError, TableError
-from refute.base.files import decode, read_bytes
+from refute.base.files import read_bytes
 from refute.base.tabular import fold, read_rows
 from refute.plan.reading import Document
 from refute.plan.schema import FIXED_ARMS
@@ -34,9 +35,9 @@ def design(choices: Choices, preset: Document, root: Path) -> Document:
 def _generated(choices: Choices, preset: Document, root: Path) -> Document:
     test, calibration = preset["data"]["prompts"], preset["calibration"]["prompts"]
     if choices.prompts:
-        test = _read_prompts(choices.prompts)
+        test = read_prompts(choices.prompts)
     if choices.calibration_prompts:
-        calibration = _read_prompts(choices.calibration_prompts)
+        calibration = read_prompts(choices.calibration_prompts)
     elif choices.prompts:
         if len(test) < 2 + HELD_OUT_PROMPTS:
             raise PlanError(
@@ -77,19 +78,14 @@ def _sensitivity(choices: Choices) -> dict[str, str] | None:
     def template(text: str) -> str | None:
         return "{prompt} " + text[len(ANY_ANIMAL) :] if text.lower().startswith(ANY_ANIMAL) else None
 
-    if present := choices.present or template(choices.positive):
-        return {"present": present, "absent": choices.absent or template(choices.negative) or "{prompt}"}
+    if present := choices.present or template(str(choices.positive)):
+        return {"present": present, "absent": choices.absent or template(str(choices.negative)) or "{prompt}"}
     if choices.rules == "strict" or choices.absent:
         raise PlanError(
             'say how a prompt asks for the concept, such as --present "{prompt} wearing a hat". '
             "The strict rules first check that each scorer can see it."
         )
     return None
-
-
-def _read_prompts(path: Path) -> list[str]:
-    lines = decode(read_bytes(path, limits.PLAN_BYTES, PlanError), path, PlanError).splitlines()
-    return [" ".join(line.split()) for line in lines if line.strip()]
 
 
 def _existing(manifest: Path, origin: str, root: Path) -> Document:

@@ -5,26 +5,23 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from refute.authoring import pinning, writing
-from refute.authoring.choices import Choices, Preset, StudyName
-from refute.authoring.design import design
+from refute.authoring.choices import TEXT_OPTIONS, Choices, Preset
+from refute.authoring.image_claim import image_documents
+from refute.authoring.text_claim import text_documents
+from refute.authoring.writing import CLAIM, MODELS
 from refute.base import project
-from refute.base.errors import ModelError, PlanError
+from refute.base.errors import PlanError
 from refute.models.library import Library
-from refute.plan.design import Intervention, Mask
-from refute.plan.models import DetectorSpec, FeaturizerSpec, GeneratorSpec, ScorerSpec
-from refute.plan.reading import Document, merge, validate
+from refute.plan.reading import validate
 from refute.plan.schema import Plan
 from refute.receipts.store import Store
 
-MODELS, CLAIM = "_models.toml", "_claim.toml"
 TITLES = {
     MODELS: "The models that this claim's studies share.",
-    CLAIM: "What is claimed, and the images that every study of it uses.",
-    "main.toml": "Does the score of whole images rise?",
+    CLAIM: "What is claimed, and the outputs that every study of it uses.",
+    "main.toml": "Does the score rise?",
     "crops.toml": "Does the score of a crop rise, with its size held fixed? A mere close-up fails here.",
 }
-ANIMAL_HEAD = ["animal head", "animal face"]
-GENERATION_OPTIONS = "feature present absent prompts calibration_prompts mask controls model steps guidance size sae"
 
 
 @dataclass(frozen=True)
@@ -32,128 +29,43 @@ class NewClaim:
     files: list[Path]
     plans: dict[str, Plan]
     notes: list[str]
+    # The field of the intervention that is left for `refute screen` to find.
+    undecided: str | None
 
 
 def write_claim(root: Path, choices: Choices) -> NewClaim:
     folder = root / "prereg" / choices.name
-    _check_choices(choices, [folder, root / "claims" / choices.name])
-    preset, notes = writing.preset(choices.preset), list[str]()
-    library = Library(Store.of(project.artifacts_folder(root)), root, None)
-    shared = design(choices, preset, root)
-    scorers = preset["scorers"]
-    if choices.scorer:
-        scorers = {str(name): writing.preset(Preset.SDXL_TURBO)["scorers"][name] for name in choices.scorer}
-    scorers = {name: pinning.pinned(scorer, ScorerSpec, library) for name, scorer in scorers.items()}
-    first = next(iter(scorers))
-    models = {} if choices.images else _steered_models(choices, preset, shared["intervention"]["site"], library, notes)
-    documents = {MODELS: models | {"scorers": {first: scorers[first]}}, CLAIM: shared}
-    plans = {}
-    for name in _studies(choices, notes):
-        own = {"rules": writing.preset("rules")[choices.rules][name] | {"min_effect": {first: 2.0}}}
-        if name == StudyName.CROPS:
-            pairs = len(shared["data"]["prompts"]) * len(shared["data"]["seeds"])
-            own = merge(own, _crops(choices, preset, scorers, pairs, library))
-        layers = [documents[MODELS], shared, {"format": 1} | own]
-        plan = validate([(Path(choices.name), layer) for layer in layers], draft=True)
+    if not re.fullmatch("[A-Za-z][A-Za-z0-9_]*", choices.name):
+        raise PlanError(f"{choices.name!r} cannot name a claim. Use a letter, then letters, digits or _: feature_123.")
+    for taken in (folder, root / "claims" / choices.name):
+        if taken.exists() and any(taken.iterdir()):
+            raise PlanError(f"{taken} exists, so nothing was written. Choose another name.")
+    library, notes = Library(Store.of(project.artifacts_folder(root)), root, None), list[str]()
+    models, shared, studies = (text_documents if _is_text(choices, root) else image_documents)(choices, library, notes)
+    documents, plans = {MODELS: models, CLAIM: shared}, {}
+    for name, own in studies.items():
+        plan = validate([(Path(choices.name), layer) for layer in (models, shared, {"format": 1} | own)], draft=True)
         assert isinstance(plan, Plan)
         plans[f"{choices.name}/{name}"] = plan
         documents[f"{name}.toml"] = {"format": 1, "inherits": [MODELS, CLAIM]} | own
-    if "intervention" in shared and choices.feature is None:
-        only_one = models["featurizer"]["features"] == 1
-        shared["intervention"] = {"feature": 0 if only_one else writing.Example(0)} | shared["intervention"]
-    files = {folder / name: writing.plan_text(TITLES[name], document) for name, document in documents.items()}
+    undecided, plan = None, next(iter(plans.values()))
+    if plan.intervention and (missing := sorted(plan.intervention.model_fields_set - shared["intervention"].keys())):
+        only_one = plan.featurizer and plan.featurizer.features == 1
+        undecided, stand_in = None if only_one else missing[0], getattr(plan.intervention, missing[0])
+        shared["intervention"] = {missing[0]: stand_in if only_one else writing.Example(stand_in)} | shared[
+            "intervention"
+        ]
+    files = {folder / name: writing.plan_text(TITLES[name], one, plan.kind) for name, one in documents.items()}
     for study, plan in plans.items():
         files |= writing.module_files(root, study, plan)
     writing.create(files)
-    return NewClaim([path for path, text in files.items() if text], plans, notes)
+    return NewClaim([path for path, text in files.items() if text], plans, notes, undecided)
 
 
-def _check_choices(choices: Choices, folders: list[Path]) -> None:
-    if not re.fullmatch("[A-Za-z][A-Za-z0-9_]*", choices.name):
-        raise PlanError(f"{choices.name!r} cannot name a claim. Use a letter, then letters, digits or _: feature_123.")
-    for folder in folders:
-        if folder.exists() and any(folder.iterdir()):
-            raise PlanError(f"{folder} exists, so nothing was written. Choose another name.")
-    if choices.images and (needless := choices.given(*GENERATION_OPTIONS.split(), "site")):
-        raise PlanError(f"{needless[0]} has no use with --images, which takes the place of a generator")
-    # Blocks of one width are many, so a default site would let an SAE read the wrong one unnoticed.
-    companions = {
-        "images": ["origin"],
-        "origin": ["images"],
-        "model": ["sae", "steps", "guidance"],
-        "sae": ["site"],
-        **dict.fromkeys(["site", "sae_file", "sae_k", "reads"], ("sae",)),
-    }
-    for option, needed in companions.items():
-        if choices.given(option) and (lacking := choices.lacking(*needed)):
-            raise PlanError(f"{choices.given(option)[0]} needs {' and '.join(lacking)}")
-
-
-def _studies(choices: Choices, notes: list[str]) -> list[StudyName]:
-    """The default detectors suit only the default prompts."""
-    if choices.detect or not (choices.prompts or choices.images):
-        return list(dict.fromkeys(choices.study or StudyName))
-    if StudyName.CROPS in (choices.study or ()):
-        raise PlanError('--study crops needs to know what to crop in your images, such as --detect "animal head"')
-    if not choices.study:
-        notes.append("There is no crop study, so a mere close-up could pass. Start again with --detect to add one.")
-    return [StudyName.MAIN]
-
-
-def _steered_models(choices: Choices, preset: Document, site: str, library: Library, notes: list[str]) -> Document:
-    model = preset["model"]
-    if choices.model:
-        model, files = pinning.locate("--model", choices.model, library.root)
-        half = {"variant": "fp16"} if "unet/diffusion_pytorch_model.fp16.safetensors" in files else {}
-        model |= half | {"precision": "float16", "size": 512}
-    sampling = {"size": choices.size, "steps": choices.steps, "guidance": choices.guidance}
-    model = pinning.pinned(model | _stated(sampling), GeneratorSpec, library)
-    if not choices.sae:
-        featurizer = preset["featurizer"]
-        try:
-            featurizer = pinning.pinned(featurizer, FeaturizerSpec, library)
-        except ModelError:
-            if "repo" not in featurizer:
-                raise
-            notes.append(
-                f"The hub did not answer for {featurizer['repo']}, so the plan pins it by its abbreviated commit "
-                "alone. A run holds the file to the hash that the hub publishes for that commit."
-            )
-        return {"model": model, "featurizer": featurizer}
-    featurizer = pinning.locate_featurizer(choices.sae, choices.sae_file, library.root)
-    needed = {"goodfire": ["sae_k"], "saelens": ["reads"]}.get(featurizer["kind"], [])
-    if lacking := choices.lacking(*needed):
-        raise PlanError(f"--sae {choices.sae} needs {lacking[0]}, which {featurizer['kind']} files do not state")
-    featurizer |= {"features": 1} | _stated({"k": choices.sae_k, "reads": choices.reads})
-    featurizer, width = pinning.with_size(pinning.pinned(featurizer, FeaturizerSpec, library), library)
-    _check_width(GeneratorSpec.model_validate(model), site, width, library)
-    return {"model": model, "featurizer": featurizer}
-
-
-def _check_width(model: GeneratorSpec, site: str, width: int, library: Library) -> None:
-    from refute.models.registry import implementation
-
-    whole = Intervention(site=site, feature=0, mask=Mask(), strength=1.0)
-    if (site_width := implementation(model).locate(model, library.fetch_small(model), whole, {}).width) != width:
-        raise PlanError(f"--sae has width {width}, but {site} has width {site_width}. Name its block with --site.")
-
-
-def _stated(fields: Document) -> Document:
-    return {key: value for key, value in fields.items() if value is not None}
-
-
-def _crops(choices: Choices, preset: Document, scorers: Document, pairs: int, library: Library) -> Document:
-    _, *others = scorers
-    # The published threshold for the pretrained SigLIP is in SDs.
-    in_sd = [name for name in others if scorers[name]["kind"] == "siglip" and "repo" in scorers[name]]
-    rules: Document = {"max_dropped_pairs": pairs // 5, "min_effect": {n: 1.0 for n in scorers if n not in in_sd}}
-    document = {
-        "rules": rules | ({"min_effect_in_sd": dict.fromkeys(in_sd, 0.5)} if in_sd else {}),
-        "measure": {"crop_scale": 1.3},
-    }
-    for section in ["detector", "detector_2"] if choices.rules == "strict" else ["detector"]:
-        queries = choices.detect or ANIMAL_HEAD
-        if preset[section]["kind"] == "grounding_dino":
-            queries = [" ".join(f"{query.strip().rstrip('.')}." for query in queries)]
-        document[section] = pinning.pinned(preset[section] | {"queries": queries}, DetectorSpec, library)
-    return document | ({"scorers": {name: scorers[name] for name in others}} if others else {})
+def _is_text(choices: Choices, root: Path) -> bool:
+    if choices.preset:
+        return choices.preset is Preset.GPT2
+    if choices.given(*TEXT_OPTIONS) or re.fullmatch(r"heads|(residual|mlp)\.\d+", choices.site or ""):
+        return True
+    files = pinning.locate("--model", choices.model, root)[1] if choices.model and not choices.steps else []
+    return "config.json" in files and "model_index.json" not in files

@@ -3,15 +3,20 @@
 import os
 import re
 from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING
 
 from pydantic import ValidationError
 
+from refute.authoring.choices import Choices
 from refute.base.errors import PlanError
 from refute.models import hub
 from refute.models.layouts import SAE_FOLDERS, layout
 from refute.models.library import Library
 from refute.plan.models import FeaturizerSpec, Source
 from refute.plan.reading import Document
+
+if TYPE_CHECKING:
+    from refute.models.featurizers.base import Featurizer
 
 KIND_OF_SUFFIX = {".pt": "goodfire", ".npy": "direction", ".safetensors": "direction"}
 KIND_OF_CHECKPOINT = {checkpoint: kind for kind, (_, checkpoint) in SAE_FOLDERS.items()}
@@ -93,14 +98,24 @@ def as_spec(section: Document, spec_type: type[Source]) -> Source:
         raise PlanError(": ".join([*map(str, error["loc"]), error["msg"].removeprefix("Value error, ")])) from None
 
 
-def with_size(featurizer: Document, library: Library) -> tuple[Document, int]:
-    """With its number of features, and its width, read from the checkpoint itself."""
+def stated(fields: Document) -> Document:
+    return {key: value for key, value in fields.items() if value is not None}
+
+
+def chosen_featurizer(choices: Choices, library: Library, *, for_text: bool = False) -> tuple[Document, "Featurizer"]:
+    """The section for `--sae`, with its number of features read from the checkpoint itself."""
     import torch
 
     from refute.models.featurizers import read_featurizer
     from refute.models.loading import Loading
 
-    spec = FeaturizerSpec.model_validate(featurizer)
+    section = locate_featurizer(str(choices.sae), choices.sae_file, library.root)
+    # The two write the same files.
+    if section["kind"] in ("saeuron", "sparsify"):
+        section["kind"] = "sparsify" if for_text else "saeuron"
+    if lacking := choices.lacking(*{"goodfire": ["sae_k"], "saelens": ["reads"]}.get(section["kind"], [])):
+        raise PlanError(f"--sae {choices.sae} needs {lacking[0]}, which {section['kind']} files do not state")
+    section |= {"features": 1} | stated({"k": choices.sae_k, "reads": choices.reads})
+    spec = FeaturizerSpec.model_validate(section := pinned(section, FeaturizerSpec, library))
     loaded = read_featurizer(spec, Loading(library.fetch(spec)[0], torch.device("cpu")))
-    features, width = loaded.directions.shape
-    return featurizer | {"features": features}, width
+    return section | {"features": len(loaded.directions)}, loaded

@@ -15,6 +15,7 @@ from refute.plan.base import BasePlan
 from refute.plan.reading import Document
 from refute.plan.schema import Plan
 
+MODELS, CLAIM = "_models.toml", "_claim.toml"
 # Their keys are file names, scorers or studies, so the table has the comment.
 LISTINGS = ("sha256", "git_blob", "min_effect", "min_effect_in_sd", "parents")
 GPU_MODULE = "import pytest\n\nfrom pytest_refute import {base}\n\npytestmark = pytest.mark.gpu\n"
@@ -33,8 +34,9 @@ def preset(name: str) -> Document:
     return tomllib.loads((resources.files(__package__) / "presets" / f"{name}.toml").read_text("utf-8"))
 
 
-def plan_text(title: str, document: Document) -> str:
-    body = "\n".join(_lines(document, (), preset("comments")))
+def plan_text(title: str, document: Document, kind: str = "") -> str:
+    comments = preset("comments") | (preset("text_comments") if kind == "text" else {})
+    body = "\n".join(_lines(document, (), comments))
     return f"# {title}\n\n{body.lstrip()}\n"
 
 
@@ -48,7 +50,10 @@ def _lines(table: Document, path: tuple[str, ...], comments: Mapping[str, str]) 
             yield from _lines(value, (*path, key), comments)
             continue
         item = tomlkit.item(value.value if isinstance(value, Example) else value)
-        if key == "prompts":
+        if isinstance(value, list) and any(isinstance(one, dict) for one in value):
+            item = tomlkit.array()
+            item.extend(value)
+        if key in ("prompts", "positive", "negative") and isinstance(value, list):
             item.multiline(True)
         yield from [*above, f"{'# ' * isinstance(value, Example)}{tomlkit.key(key).as_string()} = {item.as_string()}"]
 
@@ -58,7 +63,8 @@ def module_files(root: Path, study: str, plan: BasePlan) -> dict[Path, str]:
     claim, name = project.split_study(study)
     base, gpu = "HumanStudy", False
     if isinstance(plan, Plan):
-        base, gpu = "CropStudy" if plan.detectors else "WholeImageStudy", plan.needs_gpu
+        base = "TextStudy" if plan.output != "image" else "CropStudy" if plan.detectors else "WholeImageStudy"
+        gpu = plan.needs_gpu
     name = name.replace("-", "_")
     template = (GPU_MODULE if gpu else CPU_MODULE) + TEST_CLASS
     folder = root / "claims" / claim

@@ -23,6 +23,10 @@ def fold(text: str) -> str:
     return unicodedata.normalize("NFC", " ".join(text.split()).casefold())
 
 
+def one_line(text: str) -> str:
+    return " ".join(text.splitlines())
+
+
 def as_spreadsheet_text(text: str) -> str:
     return f"'{text}" if text.startswith(FORMULA_STARTS) else text
 

@@ -3,7 +3,7 @@ from typing import Annotated, Any
 
 import typer
 
-from refute.authoring.choices import Choices, Preset, Pretrained, Strictness, StudyName
+from refute.authoring.choices import Ablation, Choices, Preset, Pretrained, Strictness, StudyName
 
 
 def _option(metavar: str, text: str) -> Any:
@@ -12,9 +12,11 @@ def _option(metavar: str, text: str) -> Any:
 
 def new(
     name: Annotated[str, typer.Argument(metavar="NAME", help="The claim's name, such as feature_123.")],
-    positive: Annotated[str, _option("TEXT", "What an image shows if the claim is true.")],
-    negative: Annotated[str, _option("TEXT", "What it shows otherwise.")],
-    preset: Annotated[Preset, typer.Option(help="The models and prompts to start from.")] = Preset.SDXL_TURBO,
+    positive: Annotated[str | None, _option("TEXT", "What an output shows if the claim is true.")] = None,
+    negative: Annotated[str | None, _option("TEXT", "What it shows otherwise.")] = None,
+    preset: Annotated[
+        Preset | None, typer.Option(help="What to start from. Default: sdxl-turbo; for text, gpt2.")
+    ] = None,
     feature: Annotated[int | None, _option("N", "Leave it out to find one with `refute screen`.")] = None,
     statement: Annotated[str | None, _option("TEXT", "The claim, in one sentence.")] = None,
     present: Annotated[str | None, _option("TEXT", 'Asks for the concept: "{prompt} wearing a hat".')] = None,
@@ -22,27 +24,38 @@ def new(
     prompts: Annotated[Path | None, _option("FILE", "Test prompts, one a line.")] = None,
     calibration_prompts: Annotated[Path | None, _option("FILE", "Default: the last five of --prompts.")] = None,
     mask: Annotated[str | None, _option("centre|full|IMAGE", "Where to steer. Default: centre.")] = None,
-    controls: Annotated[int | None, _option("N", "Default: 99, or 20 under the published rules.")] = None,
+    controls: Annotated[int | None, _option("N", "Default: 99; 20 for text or the published rules.")] = None,
     rules: Annotated[Strictness, typer.Option(help="The rule sets.")] = Strictness.STRICT,
     study: Annotated[list[StudyName] | None, typer.Option(help="Write only this study.")] = None,
     detect: Annotated[list[str] | None, _option("TEXT", "What to crop. May be repeated.")] = None,
     scorer: Annotated[list[Pretrained] | None, typer.Option(help="In place of the preset's. May be repeated.")] = None,
-    model: Annotated[str | None, _option("REPO[@COMMIT]|DIR", "An SDXL or Stable Diffusion 1.x pipeline.")] = None,
+    model: Annotated[
+        str | None, _option("REPO[@COMMIT]|DIR", "SDXL, Stable Diffusion 1.x or a language model.")
+    ] = None,
     steps: Annotated[int | None, _option("N", "Denoising steps.")] = None,
     guidance: Annotated[float | None, _option("X", "Classifier-free guidance.")] = None,
     size: Annotated[int | None, _option("PIXELS", "The side of an image.")] = None,
     sae: Annotated[str | None, _option("REPO[@COMMIT]|PATH", "An SAE, or a file of directions.")] = None,
     sae_file: Annotated[str | None, _option("PATH", "Which checkpoint, if --sae holds several.")] = None,
     sae_k: Annotated[int | None, _option("N", "Active features per patch, for Goodfire's format.")] = None,
-    reads: Annotated[str | None, _option("output|output_minus_input", "What the SAE encodes.")] = None,
-    site: Annotated[str | None, _option("BLOCK", "The SAE's block, such as mid_block.attentions.0.")] = None,
+    reads: Annotated[str | None, _option("WHAT", "output, centred_output or output_minus_input.")] = None,
+    site: Annotated[str | None, _option("BLOCK", "Such as mid_block.attentions.0, residual.6 or mlp.3.")] = None,
     images: Annotated[Path | None, _option("MANIFEST", "Judge existing images, in place of a generator.")] = None,
     origin: Annotated[str | None, _option("TEXT", "Who made those images, and how.")] = None,
+    reference_prompts: Annotated[Path | None, _option("FILE", "Text: prompts for norms and means.")] = None,
+    contrast: Annotated[Path | None, _option("FILE", "Text: a table of positive and negative prompts.")] = None,
+    heads: Annotated[str | None, _option("LIST", "Text: heads to knock out, such as 7.3,8.10.")] = None,
+    neurons: Annotated[str | None, _option("LIST", "Text: neurons of --site, such as 12,340.")] = None,
+    ablation: Annotated[Ablation | None, typer.Option(help="Text: knock out, in place of adding.")] = None,
+    judge: Annotated[str | None, _option("REPO[@COMMIT]|DIR", "Text: a classifier or an entailment model.")] = None,
+    chat: Annotated[bool | None, typer.Option("--chat", help="Text: use the model's chat template.")] = None,
+    next_token: Annotated[bool | None, typer.Option("--next-token", help="Text: the two texts are answers.")] = None,
 ) -> None:
     """Write a claim's plans and test modules, with every model pinned. Nothing is overwritten."""
     choices = Choices(**locals())
-    from refute.authoring.new_claim import CLAIM, write_claim
+    from refute.authoring.new_claim import write_claim
     from refute.authoring.pinning import relative
+    from refute.authoring.writing import CLAIM
     from refute.base import project
     from refute.base.errors import PlanError
 
@@ -55,14 +68,14 @@ def new(
     print("Wrote", *(f"  {relative(path, here)}" for path in claim.files), *claim.notes, sep="\n")
     first, plan = next(iter(claim.plans.items()))
     pairs, arms = len(plan.data.pairs()), plan.arm_count
-    print(f"\n{pairs} pairs x {arms} arms: {pairs * arms:,} test images{', on a GPU' * plan.needs_gpu}.")
+    print(f"\n{pairs} pairs x {arms} arms: {pairs * arms:,} test {plan.outputs_noun}{', on a GPU' * plan.needs_gpu}.")
     print("Read the plans and change what you like. Then:")
     todo = {
         f"refute power {first}": "see what this design can detect",
         f"refute seal {name}": "fix the plans, for good",
         f"pytest {relative(root / 'claims' / name, here)}": "get the verdict",
     }
-    if feature is None and plan.featurizer and plan.featurizer.features > 1:
-        todo = {f"refute screen {name}": f"rank features, then set one as `feature` in {CLAIM}"} | todo
+    if claim.undecided:
+        todo = {f"refute screen {name}": f"rank candidates, then set `{claim.undecided}` in {CLAIM}"} | todo
     width = max(map(len, todo))
     print(*(f"  {command:<{width}}  # {purpose}" for command, purpose in todo.items()), sep="\n")

@@ -62,15 +62,16 @@ def power(
         raise RefuteError(f"--assume {malformed[0]}: write NAME=VALUE, such as slope=2")
     given = {key.strip().lower(): value for key, value in (text.split("=", 1) for text in assume or [])}
 
-    assumed = Assumptions.default(plan.scorers).but(given)
+    assumed = Assumptions.of(plan).but(given)
     scores = Calibration(calibration) if calibration else None
     if not (scores or no_calibration):
         scores = find_calibration(artifacts, study, plan)
     if scores:
         assumed = calibrated(assumed, scores, plan).but(given)
 
-    goal = Truth(effect, assumed.images.target_zoom)
-    truths = [Truth(0), Truth(None), *(Truth(0, zoom) for zoom in ZOOMS)]
+    goal = Truth(effect, assumed.shared.target_zoom)
+    truths = [Truth(0), Truth(None), *(Truth(0, zoom) for zoom in ZOOMS if plan.output == "image")]
+    truths += [Truth(max(EFFECTS), breaks=column) for column in plan.rules.limits if plan.rules.gate_columns]
     truths += [Truth(size, goal.zoom) for size in sorted({*EFFECTS, effect})]
     results = {
         truth: count_verdicts(plan, assumed, truth, datasets, seed + row)
@@ -81,7 +82,7 @@ def power(
 
     if as_json:
         report = {
-            "assumptions": {"scorers": assumed.scorers, **dict(assumed.images), "sources": assumed.sources},
+            "assumptions": {"scorers": assumed.scorers, **dict(assumed.shared), "sources": assumed.sources},
             "rows": [asdict(truth) | {"verdicts": counts} for truth, counts in results.items()],
             "sizes": None if enough is None else [asdict(size) for size in enough],
         }
@@ -95,7 +96,7 @@ def power(
         aim = f"an {goal} at least {sizing.POWER:.0%} of the time, and no effect at most"
         print(f"\nThe smallest designs that pass {aim} {sizing.FALSE_PASS_RATE:.0%}:")
         for size in enough:
-            print(f"  {size.prompts} prompts x {size.seeds} seeds: {size.images:,} images")
+            print(f"  {size.prompts} prompts x {size.seeds} seeds: {size.images:,} {plan.outputs_noun}")
         if not enough:
             print(f"  none, up to {max(sizing.PROMPT_COUNTS)} prompts. The table shows which verdict comes instead.")
     origin = f"calibration scores from {scores.path}" if scores else "no calibration scores"

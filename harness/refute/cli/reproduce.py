@@ -39,7 +39,7 @@ def reproduce(
     if result.differs:
         outcome, code = "NOT REPRODUCED", Verdict.FAIL.exit_code
     elif result.doubts:
-        outcome, code = "the sample agrees, but the controls are IN DOUBT", Verdict.INCONCLUSIVE.exit_code
+        outcome, code = "nothing is out of tolerance, but the run is IN DOUBT", Verdict.INCONCLUSIVE.exit_code
     else:
         outcome, code = "the sample is reproduced", 0
     repeat = [] if pair else [f"Repeat this sample with --sample-seed {choice.seed}."]

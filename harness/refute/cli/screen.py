@@ -1,4 +1,3 @@
-import io
 import math
 import re
 import sys
@@ -12,6 +11,7 @@ from refute.cli._options import Artifacts, Device, Models
 
 # Screening makes thousands of images that no receipt needs, so they are kept apart from the store.
 FOLDER = "_screen"
+MOST_NEURONS = 1_000_000
 CAUTION = (
     "Picking the best of many inflates its effect, and all but ensures that it outranks random controls.\n"
     "Only a sealed study, on prompts that were not used here, gives a verdict."
@@ -25,7 +25,9 @@ def screen(
     features: Annotated[
         str | None, typer.Option(metavar="LIST", help="Such as 3,17,100-199. Default: all that ever fire.")
     ] = None,
-    strength: Annotated[float | None, typer.Option(help="In median patch norms. Default: as the plan says.")] = None,
+    strength: Annotated[
+        float | None, typer.Option(help="In the site's median norms. Default: as the plan says.")
+    ] = None,
     top: Annotated[int, typer.Option(min=1, max=200, help="How many features reach the final.")] = 10,
     artifacts: Artifacts = None,
     models: Models = None,
@@ -34,8 +36,8 @@ def screen(
         str | None, typer.Option("--refute-ray", "--ray", metavar="ADDRESS", help="Do the work on this Ray cluster.")
     ] = None,
 ) -> None:
-    """Rank features for a claim's text pair, on its calibration prompts only. Exploratory: there is no verdict."""
-    from refute.authoring import screening
+    """Rank features, heads or neurons by a claim's measure, on its calibration prompts. There is no verdict."""
+    from refute.authoring import screen_results, screening
     from refute.authoring.pinning import relative
     from refute.authoring.selection import named_studies
     from refute.base import project
@@ -43,42 +45,49 @@ def screen(
     from refute.compute.session import Session
     from refute.compute.settings import Settings
     from refute.plan.reading import read_plan
-    from refute.plan.schema import Plan
+    from refute.plan.schema import ControlKind, Plan
 
     root, study = min(named_studies(name), key=lambda named: not named[1].endswith("/main"))
     plan = read_plan(root, study, draft=True).plan
-    if not (isinstance(plan, Plan) and plan.featurizer):
+    if not (isinstance(plan, Plan) and plan.intervention):
         raise PlanError(f"{study} steers no model, so it has no features to screen")
+    if not plan.calibration:
+        raise PlanError(f"{study} has no [calibration], whose prompts are the only ones that a screen may use. Add it.")
+    if strength is not None and not plan.intervention.adds:
+        raise PlanError("--strength: a knockout has none")
+    if features is not None and plan.intervention.site == "heads":
+        raise PlanError("--features: a screen of heads tries every head. Leave it out.")
     if strength is not None and not (strength and math.isfinite(strength)):
         raise PlanError(f"--strength {strength}: give a finite number other than 0")
-    chosen = None if features is None else _features(features, plan.featurizer.features)
+    count = (
+        plan.featurizer.features if plan.featurizer else MOST_NEURONS if plan.control_kind is ControlKind.UNITS else 1
+    )
+    chosen = None if features is None else _features(features, count)
     artifacts = project.artifacts_folder(root, artifacts)
     settings = Settings(artifacts / FOLDER, device or ("cuda" if plan.needs_gpu else "cpu"), models, ray=ray)
     with Session(settings, root) as session:
         ranking = screening.screen(
             session,
             plan,
-            features=chosen,
+            chosen=chosen,
             strength=strength,
             finalists=top,
             say=lambda line: print(line, file=sys.stderr),
         )
-        ranking.contact_sheet(session.store, top).save(sheet := io.BytesIO(), "PNG")
+        suffix, sheet = screen_results.sheet(ranking, plan, session.store)
     claim, study_name = project.split_study(study)
     table = artifacts / claim / f"screen_{study_name}.csv"
-    write_atomically(table, ranking.table())
-    write_atomically(table.with_suffix(".png"), sheet.getvalue())
+    write_atomically(table, screen_results.table(ranking))
+    write_atomically(table.with_suffix(suffix), sheet)
 
-    print(f"{study}: EXPLORATORY ranking of {len(ranking.trials):,} features, on calibration prompts")
-    print(f"  towards {plan.measure.positive!r}\n  from    {plan.measure.negative!r}\n")
-    print("  feature  strength  effect  pairs up  subject drop")
-    for trial in ranking.trials[: ranking.finalists]:
-        up = f"{sum(change > 0 for change in trial.changes)}/{len(trial.changes)}"
-        flags = "  loses the subject" * (not trial.keeps_subject(plan.rules.max_subject_drop))
-        flags += "  never fires on reference.prompts" * (ranking.densities.get(trial.feature) == 0)
-        print(f"{trial.feature:9}{trial.strength:10.3g}{trial.effect:8.2f}{up:>10}{trial.subject_drop:14.2f}{flags}")
+    print(
+        f"{study}: EXPLORATORY ranking of {len({one.arm for one in ranking.trials}):,} features, on calibration prompts"
+    )
+    if plan.measure:
+        print(f"  towards {plan.measure.positive!r}\n  from    {plan.measure.negative!r}")
+    print("", *screen_results.lines(ranking, plan), sep="\n")
     here = Path.cwd()
-    print(f"\n{CAUTION}\nLook at {relative(table.with_suffix('.png'), here)} before you choose.")
+    print(f"\n{CAUTION}\nLook at {relative(table.with_suffix(suffix), here)} before you choose.")
     print(f"Every feature is in {relative(table, here)}. {relative(settings.artifacts, here)}/ may be deleted.")
 
 

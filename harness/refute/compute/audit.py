@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 Audit = dict[str, Difference]
 # Mean grey levels. In half precision the stock path itself moves with the batch size.
 PIXEL_TOLERANCE = {torch.float32: 0.05, torch.float16: 2.0, torch.bfloat16: 8.0}
+LOGIT_TOLERANCE = {torch.float32: 0.002, torch.float16: 0.1, torch.bfloat16: 0.5}
+LIKELY_TOKENS = 50
 STEERING_TOLERANCE = 0.1
 # A change must be this many times the rounding noise before its size can be compared.
 CLEAR_OF_NOISE = 5
@@ -37,14 +39,24 @@ def compare_images(fast: Generated, stock: Generated, dtype: torch.dtype) -> Aud
     ours, theirs = fast.outputs.flatten(1).float(), stock.outputs.flatten(1).float()
     errors = torch.where(fast.finite, (ours - theirs).abs().mean(1), torch.nan)
     audit = {"mean_grey_levels": _difference(errors, PIXEL_TOLERANCE[dtype])}
-    # A faint steering effect could be lost altogether within the tolerance on pixels.
+    return audit | _share_of_steering(ours, theirs, PIXEL_TOLERANCE[torch.float32])
+
+
+def compare_logits(fast: Tensor, stock: Tensor, dtype: torch.dtype) -> Audit:
+    """Each is (arm, position, token), with the baseline first. Only likely tokens count: no other is ever chosen."""
+    likely = stock[:1].topk(min(LIKELY_TOKENS, stock.shape[2])).indices.expand(len(stock), -1, -1)
+    ours, theirs = (logits.log_softmax(2).gather(2, likely).flatten(1) for logits in (fast, stock))
+    audit = {"log_probability": _difference(ours - theirs, LOGIT_TOLERANCE[dtype])}
+    return audit | _share_of_steering(ours, theirs, LOGIT_TOLERANCE[torch.float32])
+
+
+def _share_of_steering(ours: Tensor, theirs: Tensor, floor: float) -> Audit:
+    """A faint effect could be lost altogether within the tolerance on the outputs themselves."""
     our_change, their_change = ours[1:] - ours[0], theirs[1:] - theirs[0]
     noise = (ours[0] - theirs[0]).square().mean().sqrt()
-    clear = their_change.square().mean(1).sqrt() > CLEAR_OF_NOISE * noise + PIXEL_TOLERANCE[torch.float32]
-    if clear.any():
-        reproduced = (our_change * their_change).sum(1) / their_change.square().sum(1)
-        audit["share_of_steering"] = _difference(1 - reproduced[clear], STEERING_TOLERANCE)
-    return audit
+    clear = their_change.square().mean(1).sqrt() > CLEAR_OF_NOISE * noise + floor
+    reproduced = (our_change * their_change).sum(1) / their_change.square().sum(1)
+    return {"share_of_steering": _difference(1 - reproduced[clear], STEERING_TOLERANCE)} if clear.any() else {}
 
 
 def compare_scores(fast: Tensor, stock: Tensor) -> Audit:

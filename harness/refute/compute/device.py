@@ -66,7 +66,8 @@ class DeviceWorker:
         except torch.OutOfMemoryError:
             raise ExperimentError(
                 f"{self.device} ran out of memory. Finished work is stored: free the GPU and run the same command "
-                "again. The batch is not made smaller, as that would change pixels; an amendment can lower model.batch."
+                "again. The batch is not made smaller, as that would change results. An amendment can lower"
+                " model.batch."
             ) from None
 
     def keep_only(self, models: Collection[Model]) -> None:
@@ -88,22 +89,22 @@ class DeviceWorker:
             generation, site, basis = self._set_up(job.setup)
             generation.prepare(job, site, basis)
             return partial(generation.start, job)
-        assert isinstance(job, Measurement)
-        spec = job.model.spec
-        why_stock = "existing images may be of any size" if job.batch is None else self._why_stock
+        (model,), batch, why_stock = job.models, None, self._why_stock
+        if isinstance(job, Measurement) and (batch := job.batch) is None:
+            why_stock = "existing images may be of any size"
+        spec = model.spec
 
         def build(loading: Loading) -> Any:
             return stage_of(spec)(implementation(spec)(spec, loading), job, inputs, self.device, why_stock)
 
-        return partial(self._load(job.model, job.batch, build).start, job, inputs)
+        return partial(self._load(model, batch, build).start, job, inputs)
 
     @property
     def _why_stock(self) -> str | None:
         return "--refute-stock was given" if self.settings.stock else None
 
     def _set_up(self, setup: Setup) -> tuple[Generation, Any, Basis]:
-        spec, sae = setup.generator.spec, setup.featurizer.spec
-        assert isinstance(sae, FeaturizerSpec)
+        spec = setup.generator.spec
 
         def build(loading: Loading) -> Any:
             return stage_of(spec)(implementation(spec)(spec, loading), self._why_stock)
@@ -112,14 +113,17 @@ class DeviceWorker:
         if not self._located or self._located[0] != setup.identity:
             generator = generation.generator
             site = generator.locate(spec, generator.folder, setup.intervention, setup.files).to(self.device)
-            featurizer = self._load(setup.featurizer, None, partial(load_featurizer, sae, width=site.width))
+            featurizer = None
+            if setup.featurizer and isinstance(sae := setup.featurizer.spec, FeaturizerSpec):
+                featurizer = self._load(setup.featurizer, None, partial(load_featurizer, sae, width=site.width))
             self._located = (setup.identity, site, generator.basis(site, featurizer, setup.reference))
         return generation, *self._located[1:]
 
     def _observe(self, job: Observe, generation: Generation, site: Any, basis: Basis) -> Pending:
-        spec, generator = job.setup.featurizer.spec, generation.generator
-        assert isinstance(spec, FeaturizerSpec)
-        value = observe(generator, basis, site, job.pairs, difference=spec.reads_difference)
+        spec, generator = job.setup.featurizer and job.setup.featurizer.spec, generation.generator
+        value = observe(
+            generator, basis, site, job.pairs, spec.reading if isinstance(spec, FeaturizerSpec) else "output"
+        )
         why_stock, dtypes = "reference activations are always taken the stock way", (generator.dtype,) * 2
         _, maker = choose_path(job.setup.generator, self.device, 1, dtypes, why_stock, lambda: (None, {}))
         return lambda: Output(value, maker)

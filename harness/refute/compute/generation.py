@@ -12,10 +12,11 @@ from refute.compute.jobs import Generate, Output, Pending, Setup, even_batch
 from refute.compute.paths import batches, choose_path, copy_to_host, require_finite
 from refute.models.edits import Basis, Edit
 from refute.models.edits.addition import Addition
+from refute.models.edits.knockout import Knockout
 from refute.models.generators import Generator
 from refute.receipts.evidence import Difference, Maker
 
-EDITS: dict[str, type[Edit]] = {"add": Addition}
+EDITS: dict[str, type[Edit]] = {"add": Addition, "knockout": Knockout}
 
 
 class Generation(ABC):
@@ -31,15 +32,16 @@ class Generation(ABC):
     def prepare(self, job: Generate, site: Any, basis: Basis) -> None:
         if self._prepared == (job.setup.identity, job.arms):
             return
-        kind = EDITS[job.setup.intervention.edit]
+        intervention = job.setup.intervention
+        kind = EDITS[intervention.edit]
         made_at = {effect: at for at, effect in enumerate(dict.fromkeys(map(kind.effect, job.arms)))}
         groups = batches(list(made_at), even_batch(len(made_at), self.generator.spec.batch))
-        self._site, self._edits = site, [kind.of(group, basis) for group in groups]
+        self._site, self._edits = site, [kind.of(group, basis, intervention) for group in groups]
         self._rows = [made_at[kind.effect(arm)] for arm in job.arms]
         # Each batch shape is audited: a kernel can be right at one and wrong at another.
         if (shape := (job.setup.identity, count := len(groups[0]))) not in self._paths:
             few = sorted({0, min(1, count - 1), count - 1})
-            trial = partial(self._trial, job.setup, few, kind.of([groups[0][at] for at in few], basis))
+            trial = partial(self._trial, job.setup, few, kind.of([groups[0][at] for at in few], basis, intervention))
             dtypes = (self.generator.dtype,) * 2
             self._paths[shape] = choose_path(job.setup.generator, basis.device, count, dtypes, self.why_stock, trial)
         self._prepared = (job.setup.identity, job.arms)

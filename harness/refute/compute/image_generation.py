@@ -25,8 +25,8 @@ class ImageGeneration(Generation):
             raise Unsupported("the fast path needs a UNet, and an edit that adds")
         self._fast = self._fast or FastGenerator(self.generator)
         self._fast.check_site(self._site.name)
-        stock = self.generator.generate([setup.audit_pair], self._site, few)
-        fast = Generated(*(part[rows] for part in self._fast.generate([setup.audit_pair], self._site, edit)))
+        stock = self.generator.generate(setup.audit_pairs, self._site, few)
+        fast = Generated(*(part[rows] for part in self._fast.generate(setup.audit_pairs, self._site, edit)))
         return self._fast, audit.compare_images(fast, stock, self.generator.dtype)
 
     def _output(self, job: Generate, outputs: Sequence[Pixels], maker: Maker) -> Output:

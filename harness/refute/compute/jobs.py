@@ -11,8 +11,9 @@ from refute.base.files import content_digest, json_digest
 from refute.base.pictures import Crop, Pixels
 from refute.compute.pixels import Pictures, PixelCache
 from refute.models.arms import Arm
-from refute.plan.design import Intervention
+from refute.plan.design import BaseIntervention
 from refute.plan.models import Source
+from refute.plan.text_models import LanguageModelSpec
 from refute.receipts.evidence import Maker, Weights
 
 # Raise it whenever the same inputs would give other pixels or scores.
@@ -41,18 +42,23 @@ class Setup:
     """A generator, and how it is edited."""
 
     generator: Model
-    featurizer: Model
-    intervention: Intervention
+    featurizer: Model | None
+    intervention: BaseIntervention
     # The sealed files that the intervention names.
     files: Mapping[str, bytes]
     reference: tuple[tuple[str, int], ...]
-    # A calibration prompt and seed.
-    audit_pair: tuple[str, int]
+    # Never test prompts.
+    audit_pairs: tuple[tuple[str, int], ...]
+
+    @property
+    def models(self) -> tuple[Model, ...]:
+        return (self.generator, self.featurizer) if self.featurizer else (self.generator,)
 
     @cached_property
     def identity(self) -> str:
-        models = [self.generator.identity, self.featurizer.identity]
-        return json_digest([models, *self.intervention.identity(self.files)])
+        # A language model's means and random directions come from the reference prompts.
+        reference = [self.reference] * isinstance(self.generator.spec, LanguageModelSpec)
+        return json_digest([[one.identity for one in self.models], *self.intervention.identity(self.files), *reference])
 
 
 class Output(NamedTuple):
@@ -85,7 +91,7 @@ class Job(ABC):
     @property
     @abstractmethod
     def size(self) -> int:
-        """In images."""
+        """In outputs."""
 
     @property
     @abstractmethod
@@ -105,7 +111,7 @@ class GeneratorJob(Job):
 
     @property
     def models(self) -> tuple[Model, ...]:
-        return self.setup.generator, self.setup.featurizer
+        return self.setup.models
 
 
 @dataclass(frozen=True)
@@ -119,7 +125,7 @@ class Observe(GeneratorJob):
         return len(self.pairs)
 
     def depends_on(self) -> list[Any]:
-        return [self.setup.generator.identity, self.setup.featurizer.identity, self.setup.intervention.site, self.pairs]
+        return [*(model.identity for model in self.models), *self.setup.intervention.observed(), self.pairs]
 
 
 @dataclass(frozen=True)
@@ -128,13 +134,15 @@ class Generate(GeneratorJob):
 
     stage = "images"
     arms: tuple[Arm, ...]
+    # For logits: each pair's positive and negative answer.
+    answers: tuple[tuple[str, str], ...] = ()
 
     @property
     def size(self) -> int:
         return len(self.pairs) * len(self.arms)
 
     def depends_on(self) -> list[Any]:
-        return [self.setup.identity, *chain(*self.pairs), [arm[1:] for arm in self.arms]]
+        return [self.setup.identity, *chain(*self.pairs), [arm.key for arm in self.arms], *self.answers]
 
 
 @dataclass(frozen=True)
@@ -184,6 +192,29 @@ class Score(Measurement):
 
     def depends_on(self) -> list[Any]:
         return [self.model.identity, self.images, self.batch, self.texts, self.prompts, self.crops]
+
+
+@dataclass(frozen=True)
+class ScoreTexts(Job):
+    """Measure a language model's outputs, each of which is given as JSON."""
+
+    stage = "scores"
+    model: Model
+    outputs: tuple[str, ...]
+    texts: tuple[str, str]
+    prompts: tuple[str, ...]
+    labels: tuple[str, ...] = field(compare=False)
+
+    @property
+    def size(self) -> int:
+        return len(self.outputs)
+
+    @property
+    def models(self) -> tuple[Model, ...]:
+        return (self.model,)
+
+    def depends_on(self) -> list[Any]:
+        return [self.model.identity, type(self.model.spec).__name__, self.outputs, self.texts, self.prompts]
 
 
 def even_batch(count: int, most: int) -> int:

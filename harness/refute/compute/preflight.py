@@ -13,7 +13,9 @@ from refute.models.featurizers import load_featurizer
 from refute.models.library import Library
 from refute.models.loading import Loading
 from refute.models.registry import implementation
+from refute.plan.models import GeneratorSpec
 from refute.plan.schema import Plan
+from refute.plan.text import TextPlan
 from refute.receipts.evidence import Weights
 
 # A photograph's PNG takes about this share of its raw size.
@@ -26,14 +28,9 @@ def preflight(plan: Plan, library: Library) -> dict[str, Weights]:
         if source.code:
             usercode.load(source.code, plan.files)
     _check_disk(plan, library)
-    _check_texts(plan, library)
-    if plan.model and plan.featurizer and plan.intervention:
-        generator, folder = implementation(plan.model), library.fetch_small(plan.model)
-        generator.check(plan, folder, rehearse=library.rehearse)
-        width = generator.locate(plan.model, folder, plan.intervention, plan.files).width
-        folder, _ = library.fetch(plan.featurizer)
-        if not library.rehearse:
-            load_featurizer(plan.featurizer, Loading(folder, torch.device("cpu"), code=plan.files), width)
+    width = check_configs(plan, library)
+    if plan.featurizer and not library.rehearse:
+        check_featurizer(plan, library, width)
     with ThreadPoolExecutor() as pool:
         fetched = pool.map(library.fetch, plan.sources.values())
         return {section: weights for section, (_, weights) in zip(plan.sources, fetched, strict=True)}
@@ -42,7 +39,7 @@ def preflight(plan: Plan, library: Library) -> dict[str, Weights]:
 def _check_disk(plan: Plan, library: Library) -> None:
     needs = [(hub.cache_folder(), sum(map(library.bytes_to_download, plan.sources.values())), "HF_HOME")]
     # A resumed run needs less than its whole size, and a full disk loses no work, so only a first is checked.
-    if plan.model and not (library.store.folder / "images").exists():
+    if isinstance(plan.model, GeneratorSpec) and not (library.store.folder / "images").exists():
         images = len(plan.data.pairs()) * plan.arm_count
         needs.append((library.store.folder, int(images * plan.model.size**2 * 3 * PNG_SHARE), "--refute-artifacts"))
     promised: dict[int, int] = {}
@@ -60,8 +57,26 @@ def _nearest_existing(folder: Path) -> Path:
     return next(path for path in (folder, *folder.parents) if path.exists())
 
 
-def _check_texts(plan: Plan, library: Library) -> None:
+def check_configs(plan: Plan, library: Library) -> int:
+    """Hold the plan against its models' configs and vocabularies. Gives the site's width, or 0 if there is none."""
+    width = 0
+    if plan.model:
+        generator, folder = implementation(plan.model), library.fetch_small(plan.model)
+        generator.check(plan, folder, rehearse=library.rehearse)
+        width = generator.locate(plan.model, folder, plan.intervention, plan.files).width
+    for section, spec in plan.sources.items():
+        if section.startswith(("scorers.", "gates.")):
+            implementation(spec).check(plan, section.partition(".")[2], library.fetch_small(spec))
     for section, texts in plan.judged_texts.items():
         spec = plan.sources[section]
         for limit in implementation(spec).text_limits(spec, library.fetch_small(spec), rehearse=library.rehearse):
             limit.check(texts, section)
+    return width
+
+
+def check_featurizer(plan: Plan, library: Library, width: int) -> None:
+    assert plan.featurizer
+    loading = Loading(library.fetch(plan.featurizer)[0], torch.device("cpu"), code=plan.files)
+    featurizer = load_featurizer(plan.featurizer, loading, width)
+    if isinstance(plan, TextPlan):
+        featurizer.check_site(plan.intervention.site, plan.featurizer.reading)

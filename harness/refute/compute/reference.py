@@ -1,4 +1,4 @@
-"""The median patch norm, the densities and the SAE's fidelity, from unsteered images encoded one at a time."""
+"""The site's median norm, the densities and the SAE's fidelity, from unedited pairs encoded one at a time."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -37,22 +37,22 @@ class _Fidelity:
         return self.error / variance if variance > 0 else None
 
 
-def observe(
-    generator: Generator, basis: Basis, site: Any, pairs: Sequence[Pair], *, difference: bool
-) -> dict[str, Any]:
-    """A `Reference`, and on how many patches each feature is active. With `difference` the SAE reads output - input."""
+def observe(generator: Generator, basis: Basis, site: Any, pairs: Sequence[Pair], reads: str) -> dict[str, Any]:
+    """A `Reference`, and on how many patches each feature is active."""
     norms: list[Tensor] = []
     active: Tensor | None = None
     fidelity, sweep = _Fidelity(), {scale: _Fidelity() for scale in SWEEP_SCALES}
 
     def see(pair: Pair, block_input: Tensor, output: Tensor) -> None:
         nonlocal active
-        if difference and block_input.shape != output.shape:
+        if reads == "output_minus_input" and block_input.shape != output.shape:
             raise PlanError(f"featurizer.reads: the input and the output of {site.name} differ in shape")
         if not output.isfinite().all():
             raise ExperimentError(f"{pair[0]!r}, seed {pair[1]}, arm baseline: the output of {site.name} is not finite")
-        norms.append(output.norm(dim=1).cpu())
-        patches = output - block_input if difference else output
+        norms.append(basis.visible(output).norm(dim=1).cpu())
+        patches = output - block_input if reads == "output_minus_input" else output
+        if reads == "centred_output":
+            patches = patches - patches.mean(1, keepdim=True)
         if not (featurizer := basis.featurizer) or (features := featurizer.encode(patches)) is None:
             return
         active = (features != 0).sum(0) + (0 if active is None else active)
@@ -69,5 +69,6 @@ def observe(
         l0=None if active is None else float(active.sum()) / len(ordered),
         fvu=fidelity.fvu,
         fvu_by_scale={f"{scale:g}": fvu for scale, part in sweep.items() if (fvu := part.fvu) is not None},
+        **generator.describe(site, pairs[0]),
     )
     return {"reference": reference.model_dump(), "active": None if active is None else active.tolist()}

@@ -44,7 +44,7 @@ def run_jobs(jobs: Sequence[Job], worker: Worker, cache: PixelCache, label: str)
     with tqdm(
         total=sum(job.size for job in jobs),
         desc=label,
-        unit=" images",
+        unit=" outputs",
         leave=False,
         mininterval=0.2 if sys.stderr.isatty() else SECONDS_BETWEEN_LOG_LINES,
         delay=0 if sys.stderr.isatty() else SECONDS_BETWEEN_LOG_LINES,

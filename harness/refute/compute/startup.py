@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from refute.base.errors import ExperimentError
 from refute.compute.settings import Settings
 from refute.plan.models import DetectorSpec, GeneratorSpec, ScorerSpec, Source
+from refute.plan.text_models import FluencySpec, LanguageModelSpec, TextScorerSpec, TopicSpec
 
 if TYPE_CHECKING:
     import torch
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 # What runs each kind of model in batches, and audits its fast path.
 STAGES: dict[type[Source], str] = {
     GeneratorSpec: "image_generation:ImageGeneration",
+    LanguageModelSpec: "text_generation:TextGeneration",
+    **dict.fromkeys((TextScorerSpec, TopicSpec, FluencySpec), "text_scoring:TextScoring"),
     ScorerSpec: "image_scoring:ImageScoring",
     DetectorSpec: "image_scoring:Detecting",
 }

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from refute.lab import WEIGHTS
 from refute.plan.design import Mask
+from refute.plan.images import ImagePlan
 from refute.plan.sealing import open_sealed
 
 SITE = "down_blocks.2.attentions.1"
@@ -55,6 +56,7 @@ class Generator:
     def as_claimed(self, root: Path, claim: str, pairs: Iterable[tuple[str, int]]) -> Tensor:
         """The target arm of a sealed lab claim, with the median norm taken at the first reference seed."""
         plan = open_sealed(root, f"{claim}/main").scored_plan
+        assert isinstance(plan, ImagePlan)
         assert plan.reference and plan.intervention and isinstance(plan.intervention.strength, float)
         norm = self.median_norm((prompt, plan.reference.seeds[0]) for prompt in plan.reference.prompts)
         feature, magnitude = torch.tensor([plan.intervention.feature]), plan.intervention.strength * norm

@@ -12,7 +12,15 @@ from torchvision.ops import box_convert
 
 from refute.base import usercode
 from refute.base.errors import ModelError
-from refute.models.loading import Loading, image_processor_in, pretrained, random_weights, reading, tokenizer_in
+from refute.models.loading import (
+    Loading,
+    config_in,
+    image_processor_in,
+    pretrained,
+    random_weights,
+    reading,
+    tokenizer_in,
+)
 from refute.models.texts import TextLimit
 from refute.plan.models import DetectorSpec
 
@@ -54,8 +62,7 @@ class Detector(ABC):
 
 
 def _config(folder: Path, *model_types: str) -> transformers.PretrainedConfig:
-    with reading(folder):
-        config = transformers.AutoConfig.from_pretrained(folder)
+    config = config_in(folder)
     if config.model_type not in model_types:
         raise ModelError(f"{folder} holds a {config.model_type} model. Correct the detector's kind.")
     return config

@@ -1,18 +1,21 @@
 """Which files of a repository each kind of model needs."""
 
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from refute.plan.models import DetectorSpec, FeaturizerSpec, GeneratorSpec, ScorerSpec, Source
+from refute.plan.models import FeaturizerSpec, GeneratorSpec, ScorerSpec, Source
 
-TEXT_FILE_SUFFIXES = (".json", ".txt", ".model")
+TEXT_FILE_SUFFIXES = (".json", ".txt", ".model", ".jinja")
 OPEN_CLIP_CONFIG = "open_clip_config.json"
 OPEN_CLIP_WEIGHTS = "open_clip_model.safetensors"
+SHARD_INDEX = "model.safetensors.index.json"
 # The config and the checkpoint of each SAE family that keeps a folder.
 SAE_FOLDERS = {
     "sdxl_unbox": ("config.json", "state_dict.pth"),
     "saeuron": ("cfg.json", "sae.safetensors"),
+    "sparsify": ("cfg.json", "sae.safetensors"),
     "saelens": ("cfg.json", "sae_weights.safetensors"),
 }
 
@@ -31,7 +34,7 @@ def layout(source: Source, listing: Collection[str]) -> Layout:
         paths = (PurePosixPath(name) for name in listing if name.endswith(TEXT_FILE_SUFFIXES))
         return {str(path) for path in paths if str(path.parent) in folders}
 
-    if source.code:
+    if source.code or not source.needs_files:
         return Layout([], sorted(source.pins))
     if isinstance(source, GeneratorSpec):
         suffix = f".{source.variant}.safetensors" if source.variant else ".safetensors"
@@ -46,7 +49,13 @@ def layout(source: Source, listing: Collection[str]) -> Layout:
             return Layout([], [str(source.file)])
         config, checkpoint = (str(PurePosixPath(source.file or ".", name)) for name in SAE_FOLDERS[source.kind])
         return Layout([config], [checkpoint])
-    assert isinstance(source, ScorerSpec | DetectorSpec)
     if isinstance(source, ScorerSpec) and source.kind == "open_clip":
         return Layout([] if source.architecture else [OPEN_CLIP_CONFIG], [OPEN_CLIP_WEIGHTS])
-    return Layout(sorted({"config.json"} | text_files(".")), ["model.safetensors"])
+    small = {name for name in text_files(".") if ".index." not in name}
+    return Layout(sorted({"config.json", *small}), _weight_files(listing))
+
+
+def _weight_files(listing: Collection[str]) -> list[str]:
+    """One file, or else shards with their index."""
+    shards = sorted(name for name in listing if re.fullmatch(r"model[^/]*-\d+-of-\d+\.safetensors", name))
+    return [SHARD_INDEX, *shards] if shards and "model.safetensors" not in listing else ["model.safetensors"]

@@ -2,6 +2,7 @@
 
 import hashlib
 import importlib.util
+import json
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from typing import Any
 from refute.base.errors import ModelError
 from refute.base.files import json_digest
 from refute.models import hub
-from refute.models.layouts import Layout, layout
+from refute.models.layouts import SHARD_INDEX, Layout, layout
 from refute.plan.models import FeaturizerSpec, Source
 from refute.receipts.evidence import Weights
 from refute.receipts.store import Store
@@ -63,6 +64,8 @@ class Library:
                 raise ModelError(f"{source.label}: the plan pins {unused[0]}, but the files used are {names}")
             for name in dict.fromkeys([*location.layout.weights, *source.pins]):
                 self._check(source, location.folder / name, name, digests[name])
+        if SHARD_INDEX in names:
+            _check_shards(location.folder / SHARD_INDEX, names)
         weights = Weights(source=source.label, revision=location.commit or self._commit(source), files=digests)
         self.store.put(self._fetched_key(source), weights.model_dump())
         return location.folder, weights
@@ -120,7 +123,8 @@ class Library:
             raise ModelError(f"{source.repo if commit else folder} lacks {', '.join(absent)}")
         for parent in {(folder / name).parent for name in needed.weights if not source.code}:
             for stray in (file for pattern in REDIRECTING_FILES for file in parent.glob(pattern)):
-                raise ModelError(f"{stray} would load weights that are not pinned. Remove it.")
+                if stray.relative_to(folder).as_posix() not in needed.weights:
+                    raise ModelError(f"{stray} would load weights that are not pinned. Remove it.")
         return Location(folder, needed, commit)
 
     def _ensure(self, source: Source, location: Location, names: Iterable[str]) -> None:
@@ -157,6 +161,15 @@ class Library:
         folder = self._local_folder(source)
         files = folder and [_fingerprint(folder / name) for name in _local_listing(source, folder)]
         return json_digest(["fetched", source.model_dump(), files, self.rehearse])
+
+
+def _check_shards(index: Path, pinned: list[str]) -> None:
+    try:
+        shards = set(json.loads(index.read_bytes())["weight_map"].values())
+    except (ValueError, LookupError, TypeError, AttributeError):
+        raise ModelError(f"{index} is not an index of shards. Get it again.") from None
+    if others := sorted(shards - set(pinned)):
+        raise ModelError(f"{index} names {others[0]}, which is not among the model's shards. Get the whole model.")
 
 
 def file_digest(path: Path) -> str:

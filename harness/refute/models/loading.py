@@ -15,7 +15,15 @@ import torch
 from refute.base.errors import ModelError, RefuteError
 
 REHEARSAL_SEED = 0
-VOCABULARIES = ("tokenizer.json", "vocab.json", "vocab.txt", "spiece.model")
+VOCABULARIES = (
+    "tokenizer.json",
+    "vocab.json",
+    "vocab.txt",
+    "spiece.model",
+    "tokenizer.model",
+    "sentencepiece.bpe.model",
+    "spm.model",
+)
 
 
 @dataclass(frozen=True)
@@ -97,7 +105,14 @@ def _tokenizer(folder: Path, last_changed: int) -> Any:
     from transformers import AutoTokenizer
 
     with reading(folder):
-        return AutoTokenizer.from_pretrained(folder, local_files_only=True)
+        return AutoTokenizer.from_pretrained(folder, local_files_only=True, trust_remote_code=False)
+
+
+def config_in(folder: Path) -> Any:
+    from transformers import AutoConfig
+
+    with reading(folder):
+        return AutoConfig.from_pretrained(folder, local_files_only=True, trust_remote_code=False)
 
 
 def image_processor_in(folder: Path) -> Any:
@@ -124,5 +139,7 @@ def quieten_libraries() -> None:
         library.utils.logging.disable_progress_bar()
     for category in (DeprecationWarning, FutureWarning):
         warnings.filterwarnings("ignore", category=category, module="diffusers")
+    # Its new name for this argument is unknown to the older versions that we support.
+    warnings.filterwarnings("ignore", "`past_key_values` is deprecated", FutureWarning)
     # It calls every model random, because we load the weights ourselves.
     logging.getLogger("open_clip").setLevel(logging.ERROR)

@@ -5,12 +5,20 @@ from typing import Any
 
 from refute.models.loading import quieten_libraries
 from refute.plan.models import DetectorSpec, GeneratorSpec, ScorerSpec, Source
+from refute.plan.text_models import FluencySpec, LanguageModelSpec, TextScorerSpec, TopicSpec
 
 CLASSES: dict[tuple[type[Source], str | None], str] = {
     (GeneratorSpec, None): "generators.unet:UNetGenerator",
+    (LanguageModelSpec, None): "generators.language:LanguageModel",
     (ScorerSpec, "open_clip"): "scorers.images:OpenClip",
     (ScorerSpec, "siglip"): "scorers.images:Siglip",
     (ScorerSpec, "custom"): "scorers.images:CustomScorer",
+    (TextScorerSpec, "classifier"): "scorers.texts:Classifier",
+    (TextScorerSpec, "entailment"): "scorers.texts:Entailment",
+    (TextScorerSpec, "logit_difference"): "scorers.texts:LogitDifference",
+    (TextScorerSpec, "custom"): "scorers.texts:CustomTextScorer",
+    (TopicSpec, None): "scorers.gates:Likeness",
+    (FluencySpec, None): "scorers.gates:Fluency",
     (DetectorSpec, "owl"): "detectors:Owl",
     (DetectorSpec, "grounding_dino"): "detectors:GroundingDino",
     (DetectorSpec, "custom"): "detectors:CustomDetector",

@@ -16,6 +16,12 @@ def _one_line(text: str) -> str:
     return text
 
 
+def _passage(text: str) -> str:
+    if not text.strip() or any(ord(character) < 32 and character not in "\n\t" for character in text):
+        raise ValueError("must be text, and not blank")
+    return text
+
+
 def _inside_project(path: str) -> str:
     posix = PurePosixPath(path.replace("\\", "/"))
     if posix.is_absolute() or PureWindowsPath(path).drive or ".." in posix.parts:
@@ -31,6 +37,8 @@ def _code_reference(reference: str) -> str:
 
 
 Text = Annotated[str, Field(max_length=limits.TEXT_CHARACTERS), AfterValidator(_one_line)]
+# For a language model, which may be given several lines.
+Passage = Annotated[str, Field(max_length=limits.PROMPT_CHARACTERS), AfterValidator(_passage)]
 Prose = Annotated[str, Field(pattern=r"\S")]
 Name = Annotated[str, Field(pattern=f"^{NAME}$")]
 Seed = Annotated[int, Field(ge=0, lt=2**53)]

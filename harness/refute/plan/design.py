@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -48,7 +48,7 @@ class Sensitivity(Section):
 
 
 class Calibration(Prompts):
-    # Multiples of the median patch norm.
+    # Multiples of the site's median norm.
     strengths: list[float] = Field(min_length=1, max_length=limits.STRENGTHS)
     sensitivity: Sensitivity | None = None
 
@@ -77,26 +77,58 @@ class Mask(Section):
         return self
 
 
-class Intervention(Section):
-    edit: ClassVar[str] = "add"
-    site: Annotated[str, Field(pattern=r"^\w+(\.\w+)*$")]
-    feature: int = Field(ge=0)
-    mask: Mask
-    # The norm of what is added, or that norm as a multiple of the median patch norm, or "calibrated".
+class BaseIntervention(Section):
+    """Where a generator is edited, and how."""
+
+    edit: str = "add"
+    site: str
+    feature: int | None = None
+    # The norm of what is added, or that norm as a multiple of the site's median norm, or "calibrated".
     magnitude: float | None = None
     strength: float | Literal["calibrated"] | None = None
-    # The denoising steps that are steered, counted from 0. Default: all.
-    at_steps: Annotated[list[Annotated[int, Field(ge=0)]], Field(min_length=1)] | None = None
+
+    @property
+    def adds(self) -> bool:
+        return self.edit == "add"
+
+    def named_files(self) -> list[str]:
+        return []
 
     def identity(self, files: Mapping[str, bytes]) -> list[object]:
         """All that an output depends on, beyond its models, its pair and its arm."""
-        return [self.site, self.mask.box, self.mask.image and sha256(files[self.mask.image]), self.at_steps]
+        raise NotImplementedError
+
+    def observed(self) -> list[object]:
+        """All that the reference activations depend on, beyond their models and pairs."""
+        raise NotImplementedError
 
     @model_validator(mode="after")
     def _has_one_size(self) -> Self:
-        if (self.magnitude is None) == (self.strength is None):
+        if self.adds and (self.magnitude is None) == (self.strength is None):
             raise ValueError('give either magnitude or strength (a number, or "calibrated")')
+        if not self.adds and (self.magnitude, self.strength) != (None, None):
+            raise ValueError(f"a {self.edit} has no strength or magnitude. Remove it.")
         return self
+
+
+class Intervention(BaseIntervention):
+    """In a generator of images."""
+
+    edit: Literal["add"] = "add"
+    site: Annotated[str, Field(pattern=r"^\w+(\.\w+)*$")]
+    feature: int = Field(ge=0)
+    mask: Mask
+    # The denoising steps that are steered, counted from 0. Default: all.
+    at_steps: Annotated[list[Annotated[int, Field(ge=0)]], Field(min_length=1)] | None = None
+
+    def named_files(self) -> list[str]:
+        return [self.mask.image] if self.mask.image else []
+
+    def identity(self, files: Mapping[str, bytes]) -> list[object]:
+        return [self.site, self.mask.box, self.mask.image and sha256(files[self.mask.image]), self.at_steps]
+
+    def observed(self) -> list[object]:
+        return [self.site]
 
 
 class Controls(Section):

@@ -31,6 +31,10 @@ class Source(Section):
         return self.repo or "/".join(filter(None, [self.package, self.path])) or str(self.code)
 
     @property
+    def needs_files(self) -> bool:
+        return True
+
+    @property
     def pins(self) -> dict[str, str]:
         """The hash of each pinned file: a sha256, or the shorter git blob id."""
         return self.git_blob | self.sha256
@@ -43,7 +47,7 @@ class Source(Section):
             raise ValueError("give repo or path, not both")
         if (self.repo is None) != (self.revision is None):
             raise ValueError("repo and revision (a commit hash) go together")
-        if not (self.repo or self.path or self.code):
+        if not (self.repo or self.path or self.code) and self.needs_files:
             raise ValueError("say where the model is, with repo and revision, or with path")
         if self.path and not self.pins:
             raise ValueError("a local model needs the sha256 of each weight file, or it could be swapped")
@@ -62,18 +66,18 @@ class GeneratorSpec(Source):
 
 
 class FeaturizerSpec(Source):
-    kind: Literal["goodfire", "sdxl_unbox", "saeuron", "saelens", "direction", "custom"]
+    kind: Literal["goodfire", "sdxl_unbox", "saeuron", "saelens", "sparsify", "direction", "custom"]
     # The checkpoint, for goodfire and direction; the folder that holds it, for the other kinds.
     file: ProjectPath | None = None
     features: int = Field(ge=1)
     # Active features per patch. Only Goodfire's checkpoints do not state it themselves.
     k: int | None = Field(default=None, ge=1)
-    # Defaults to what the family was trained on.
-    reads: Literal["output", "output_minus_input"] | None = None
+    # Defaults to what the family was trained on. A centred output has had its mean over the width taken away.
+    reads: Literal["output", "output_minus_input", "centred_output"] | None = None
 
     @property
-    def reads_difference(self) -> bool:
-        return self.reads == "output_minus_input" if self.reads else self.kind == "sdxl_unbox"
+    def reading(self) -> str:
+        return self.reads or ("output_minus_input" if self.kind == "sdxl_unbox" else "output")
 
     @model_validator(mode="after")
     def _suits_its_kind(self) -> Self:

@@ -16,10 +16,12 @@ from refute.base.errors import PlanError
 from refute.base.files import decode, read_bytes
 from refute.plan.base import BasePlan
 from refute.plan.human import HumanPlan
+from refute.plan.images import ImagePlan
 from refute.plan.schema import Plan
+from refute.plan.text import TextPlan
 
 Document = dict[str, Any]
-PLAN_KINDS: dict[str, type[BasePlan]] = {"steering": Plan, "human": HumanPlan}
+PLAN_KINDS: dict[str, type[BasePlan]] = {"steering": ImagePlan, "text": TextPlan, "human": HumanPlan}
 MAX_INHERITED_FILES = 32
 MOST_PROBLEMS = 20
 SHOWN_CHARACTERS = 100
@@ -61,11 +63,12 @@ def validate(layers: list[tuple[Path, Document]], *, draft: bool = False) -> Bas
         for key in _names(settings, "without", path, '["detector", "intervention.strength"]'):
             document = _remove(document, key.split("."), f"{path}: without: {key}")
         document = merge(document, settings)
-    if draft and isinstance(document.get("intervention"), dict):
-        document = merge({"intervention": {"feature": 0}}, document)
     kind = document.get("kind", "steering")
     if not (model := PLAN_KINDS.get(str(kind))):
         raise PlanError(f"kind is {kind!r} in the plan. Choose from {', '.join(PLAN_KINDS)}. The first is the default.")
+    if draft and issubclass(model, Plan) and isinstance(document.get("intervention"), dict):
+        stand_in = {"feature": 0} if "featurizer" in document else model.placeholder(document["intervention"])
+        document = merge({"intervention": stand_in}, document)
     try:
         return model.model_validate(document)
     except ValidationError as cause:

@@ -41,6 +41,8 @@ class Thresholds(Section):
     area_columns: ClassVar[tuple[str, ...]] = ()
     # Whether subject drop decides the verdict, or is only reported.
     gates_subject: ClassVar[bool] = False
+    # Further columns, whose rise from baseline to target is limited. Other arms need not be measured.
+    gate_columns: ClassVar[tuple[str, ...]] = ()
     # Whether each scorer must first be shown to respond when the prompt asks for the concept.
     needs_sensitivity: ClassVar[bool] = False
 
@@ -51,6 +53,12 @@ class Thresholds(Section):
     # The user's own rules, by name. Each must hold under every scorer.
     own: dict[Name, CodeReference] = {}
     family: Family | None = None
+
+    @property
+    def limits(self) -> dict[str, float]:
+        """The most that an edit may cost, by column: as a drop in `subject`, or as a rise in any other."""
+        drop = {} if self.max_subject_drop is None else {"subject": self.max_subject_drop}
+        return drop | {column: getattr(self, f"max_{column}_rise") for column in self.gate_columns}
 
     def least_effect(self, scorer: str, baseline_sd: float) -> float:
         if scorer in self.min_effect:
@@ -79,16 +87,13 @@ class Thresholds(Section):
         return None
 
 
-class WholeImageThresholds(Thresholds):
-    gates_subject = True
-
+class MeanEffectThresholds(Thresholds):
     max_p: Probability
     shuffles: Resamples
     max_shuffle_pass_rate: Probability
     # Seeds the shuffles, and the sign flips where they are sampled.
     seed: Seed
     min_seed_effect: float
-    max_subject_drop: float
 
     def why_it_cannot_pass(self, prompts: int) -> str | None:
         from refute.stats.sign_flip import smallest_p
@@ -101,16 +106,41 @@ class WholeImageThresholds(Thresholds):
         )
 
 
-class WholeImageRules(WholeImageThresholds):
+class StrictMeanEffectThresholds(MeanEffectThresholds):
+    # Of the lower bound on the shuffles' pass rate, which is what must stay within its limit.
+    shuffle_confidence: float = Field(ge=0.5, lt=1)
+
+
+class WholeImageRules(MeanEffectThresholds):
+    gates_subject = True
+
     set: Literal["whole_image"]
+    max_subject_drop: float
 
 
-class StrictWholeImageRules(WholeImageThresholds):
+class StrictWholeImageRules(StrictMeanEffectThresholds):
+    gates_subject = True
     needs_sensitivity = True
 
     set: Literal["whole_image_strict"]
-    # Of the lower bound on the shuffles' pass rate, which is what must stay within its limit.
-    shuffle_confidence: float = Field(ge=0.5, lt=1)
+    max_subject_drop: float
+
+
+class SampledTextRules(StrictMeanEffectThresholds):
+    gates_subject = True
+    gate_columns = ("repeats", "nll")
+
+    set: Literal["sampled_text"]
+    max_subject_drop: float
+    # In the share of a text's token pairs that repeat an earlier one.
+    max_repeats_rise: float = Field(ge=0, lt=1)
+    # In nats a token, under the fluency model.
+    max_nll_rise: float = Field(ge=0)
+
+
+class NextTokenRules(StrictMeanEffectThresholds):
+    set: Literal["next_token"]
+    max_subject_drop: None = None
 
 
 class CropThresholds(Thresholds):
@@ -152,14 +182,15 @@ def _suits_the_design(rules: Thresholds, plan: ValidationInfo) -> Thresholds:
             f"{rules.family} needs {needed} controls for rank 1 to survive Holm's adjustment, "
             f"and controls.count is {controls.count}. Raise it."
         )
-    strict = isinstance(rules, StrictWholeImageRules)
+    strict = isinstance(rules, StrictMeanEffectThresholds)
     if strict and data and (obstacle := rules.why_it_cannot_pass(len(data.prompts))):
         raise ValueError(f"no claim could pass: {obstacle}.")
     return rules
 
 
-Rules = Annotated[
+ImageRules = Annotated[
     WholeImageRules | CropRules | StrictWholeImageRules | StrictCropRules,
     Field(discriminator="set"),
     AfterValidator(_suits_the_design),
 ]
+TextRules = Annotated[SampledTextRules | NextTokenRules, Field(discriminator="set"), AfterValidator(_suits_the_design)]

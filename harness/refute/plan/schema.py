@@ -1,41 +1,84 @@
-"""The plan of a steering study, and the checks that span its sections."""
+"""What every plan with a score table has, and the checks that span its sections."""
 
+from enum import Enum, auto
 from itertools import combinations
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field, PrivateAttr, model_validator
 
 from refute.base import limits, usercode
 from refute.base.tabular import fold
 from refute.plan.base import BasePlan
-from refute.plan.design import Calibration, Controls, Data, ExistingImages, Intervention, Prompts
-from refute.plan.models import DetectorSpec, FeaturizerSpec, GeneratorSpec, Measure, ScorerSpec, Source
-from refute.plan.rules import Rules
+from refute.plan.design import BaseIntervention, Calibration, Controls, Data, ExistingImages, Prompts
+from refute.plan.models import DetectorSpec, FeaturizerSpec, GeneratorSpec, Measure, Source
+from refute.plan.rules import ImageRules, TextRules
+from refute.plan.text_models import LanguageModelSpec
 
 FIXED_ARMS = ("baseline", "target", "planted")
-RESERVED_COLUMNS = {"prompt", "seed", "arm", "subject", "area", "area_2", "image", "format", "file", "whole"}
-GENERATION_SECTIONS = ("model", "featurizer", "intervention", "reference", "calibration")
+ScorerName = Annotated[str, Field(pattern="^[a-z][a-z0-9_]*$")]
+
+
+class ControlKind(Enum):
+    """What the claimed edit is compared with."""
+
+    # Other features of the SAE, which fire about as often.
+    FEATURES = auto()
+    # Random directions, with no preferred axis.
+    ISOTROPIC = auto()
+    # Random directions, spread as the site's activations are.
+    COVARIANCE = auto()
+    # As many other heads or neurons, from the same layers.
+    UNITS = auto()
 
 
 class Plan(BasePlan):
-    kind: Literal["steering"] = "steering"
-    model: GeneratorSpec | None = None
+    reserved_columns: ClassVar[set[str]] = {"prompt", "seed", "arm", "subject", "format", "whole"}
+
+    model: GeneratorSpec | LanguageModelSpec | None = None
     featurizer: FeaturizerSpec | None = None
-    intervention: Intervention | None = None
+    intervention: BaseIntervention | None = None
     images: ExistingImages | None = None
     data: Data
-    # Prompts on which the median patch norm and the densities are measured.
+    # Prompts on which the site's activations are measured: their median norm, and each feature's density.
     reference: Prompts | None = None
     calibration: Calibration | None = None
     controls: Controls
-    measure: Measure
-    # The first also calibrates and measures the subject.
-    scorers: dict[Annotated[str, Field(pattern="^[a-z][a-z0-9_]*$")], ScorerSpec] = Field(min_length=1)
+    measure: Measure | None = None
+    # The first also calibrates.
+    scorers: dict[ScorerName, Any]
     detector: DetectorSpec | None = None
     detector_2: DetectorSpec | None = None
-    rules: Rules
+    rules: ImageRules | TextRules
 
     _files: dict[str, bytes] = PrivateAttr(default_factory=dict)
+
+    @property
+    def output(self) -> str:
+        """What is scored: "image", "text" or "logits". The score table has a column of that name."""
+        raise NotImplementedError
+
+    @property
+    def outputs_noun(self) -> str:
+        return {"image": "images", "text": "texts", "logits": "predictions"}[self.output]
+
+    @property
+    def control_kind(self) -> ControlKind | None:
+        """None where refute does not make the controls."""
+        raise NotImplementedError
+
+    @property
+    def needs_gpu(self) -> bool:
+        raise NotImplementedError
+
+    @property
+    def judged_texts(self) -> dict[str, list[str]]:
+        """The plan's texts that each measuring model must take whole, by its section."""
+        raise NotImplementedError
+
+    @classmethod
+    def placeholder(cls, intervention: dict[str, Any]) -> dict[str, Any]:
+        """What stands in for the edited part in a draft, until `refute screen` has found one."""
+        return {"feature": 0}
 
     @property
     def files(self) -> dict[str, bytes]:
@@ -51,9 +94,13 @@ class Plan(BasePlan):
         return next(iter(self.scorers))
 
     @property
-    def needs_gpu(self) -> bool:
-        """Whether it makes images with any generator but one that is small enough to ship in a package."""
-        return self.model is not None and self.model.package is None
+    def calibration_limits(self) -> dict[str, float]:
+        """What a strength must keep to, if calibration is to choose it."""
+        return self.rules.limits
+
+    @property
+    def crop_scale(self) -> float | None:
+        return self.measure.crop_scale if self.measure else None
 
     @property
     def prompt_sets(self) -> dict[str, list[str]]:
@@ -63,16 +110,6 @@ class Plan(BasePlan):
         if self.calibration and (sensitivity := self.calibration.sensitivity):
             sets["calibration"] += [text for prompt in self.calibration.prompts for text in sensitivity.prompts(prompt)]
         return sets
-
-    @property
-    def judged_texts(self) -> dict[str, list[str]]:
-        """The plan's texts that each measuring model must take whole, by its section."""
-        texts = {f"scorers.{name}": [self.measure.positive, self.measure.negative] for name in self.scorers}
-        texts[f"scorers.{self.first_scorer}"] += self.data.prompts + (
-            self.calibration.prompts if self.calibration else []
-        )
-        detectors = {"detector": self.detector, "detector_2": self.detector_2}
-        return texts | {section: spec.queries for section, spec in detectors.items() if spec}
 
     @property
     def detectors(self) -> dict[str, DetectorSpec]:
@@ -91,69 +128,42 @@ class Plan(BasePlan):
     def named_files(self) -> list[str]:
         code = [source.code for source in self.sources.values() if source.code]
         files = [usercode.source_file(reference) for reference in [*code, *self.rules.own.values()]]
-        if self.intervention and self.intervention.mask.image:
-            files.append(self.intervention.mask.image)
-        if self.images:
-            files.append(self.images.manifest)
-        return files
-
-    @model_validator(mode="after")
-    def _has_one_image_source(self) -> Self:
-        for section in GENERATION_SECTIONS:
-            if self.images and getattr(self, section):
-                raise ValueError(f"[images] takes the place of [{section}]: remove one of them")
-            if not self.images and not getattr(self, section):
-                raise ValueError(f"[{section}] is missing. Add it, or give existing images in [images].")
-        return self
+        files += self.intervention.named_files() if self.intervention else []
+        return files + ([self.images.manifest] if self.images else [])
 
     @model_validator(mode="after")
     def _prompt_sets_are_disjoint(self) -> Self:
         folded = {name: set(map(fold, prompts)) for name, prompts in self.prompt_sets.items()}
         for first, second in combinations(folded, 2):
-            if shared := sorted(folded[first] & folded[second]):
+            if (shared := sorted(folded[first] & folded[second])) and (first, second) != ("reference", "contrast"):
                 raise ValueError(f"{first}.prompts and {second}.prompts share {shared[0]!r}. Keep it in one.")
         return self
 
     @model_validator(mode="after")
     def _features_exist(self) -> Self:
-        if not (self.model and self.featurizer and self.intervention):
+        if self.controls.named and self.control_kind not in (ControlKind.FEATURES, None):
+            raise ValueError("controls.named: only an SAE's feature has other features as controls. Remove it.")
+        if not (self.featurizer and self.intervention and self.intervention.feature is not None):
             return self
         features, target = self.featurizer.features, self.intervention.feature
-        for field, feature in [("intervention.feature", target)] + [
-            ("controls.named", named) for named in self.controls.named
-        ]:
+        named = [("controls.named", feature) for feature in self.controls.named]
+        for field, feature in [("intervention.feature", target), *named]:
             if feature >= features:
                 raise ValueError(f"{field}: {feature} is out of range. Choose from 0 to {features - 1}.")
         if target in self.controls.named:
             raise ValueError(f"controls.named: {target} is the claimed feature. Remove it.")
-        if self.featurizer.kind == "direction" and self.controls.named:
-            raise ValueError("controls.named: a plain direction has random directions as controls. Remove it.")
-        if self.featurizer.kind != "direction" and self.controls.count >= features:
+        if self.control_kind is ControlKind.FEATURES and self.controls.count >= features:
             raise ValueError(f"controls.count: the featurizer has only {features - 1} other features")
-        if max(self.intervention.at_steps or [0]) >= self.model.steps:
-            raise ValueError(f"intervention.at_steps: choose from 0 to {self.model.steps - 1}")
-        if self.intervention.strength == "calibrated" and self.rules.max_subject_drop is None:
-            raise ValueError("rules.max_subject_drop is missing. Calibration needs it to choose a strength.")
         return self
 
     @model_validator(mode="after")
-    def _rules_have_their_inputs(self) -> Self:
-        if reserved := sorted(RESERVED_COLUMNS & set(self.scorers)):
+    def _scorers_have_thresholds(self) -> Self:
+        if reserved := sorted(self.reserved_columns & set(self.scorers)):
             raise ValueError(f"scorers.{reserved[0]}: the score table uses that name. Choose another.")
         if sorted([*self.rules.min_effect, *self.rules.min_effect_in_sd]) != sorted(self.scorers):
             raise ValueError(
                 "rules.min_effect and rules.min_effect_in_sd must between them name each scorer once: "
                 + ", ".join(self.scorers)
-            )
-        if tuple(self.detectors) != self.rules.area_columns:
-            needs = ["no detector", "[detector] alone", "[detector] and [detector_2]"]
-            raise ValueError(f"the {self.rules.set} rules take {needs[len(self.rules.area_columns)]}")
-        if bool(self.detectors) != (self.measure.crop_scale is not None):
-            raise ValueError("measure.crop_scale is required with a detector, and has no use without one")
-        if self.rules.needs_sensitivity and self.calibration and not self.calibration.sensitivity:
-            raise ValueError(
-                f"calibration.sensitivity is missing. The {self.rules.set} rules need it, such as "
-                '{ present = "{prompt} with its mouth wide open" }.'
             )
         return self
 
@@ -165,6 +175,6 @@ class Plan(BasePlan):
         if self.calibration:
             sizes.append(("calibration", self.calibration, 1 + len(self.calibration.strengths)))
         for section, part, arms in sizes:
-            if part and (images := len(part.prompts) * len(part.seeds) * arms) > limits.IMAGES:
-                raise ValueError(f"{section}: {images:,} images is over the limit of {limits.IMAGES:,}")
+            if part and (count := len(part.prompts) * len(part.seeds) * arms) > limits.IMAGES:
+                raise ValueError(f"{section}: {count:,} {self.outputs_noun} is over the limit of {limits.IMAGES:,}")
         return self

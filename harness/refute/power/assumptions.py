@@ -7,6 +7,7 @@ from typing import Annotated, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from refute.base.errors import RefuteError
+from refute.plan.schema import Plan
 
 Spread = Annotated[float, Field(ge=0, le=1e6)]
 LogSpread = Annotated[float, Field(ge=0, le=5)]
@@ -27,7 +28,7 @@ class Scorer(_Settings):
     slope: float = Field(4.0, ge=-1e6, le=1e6, description="rise in score per unit of true log area")
 
 
-class Images(_Settings):
+class Shared(_Settings):
     """What all scorers share."""
 
     baseline_area: float = Field(0.2, gt=0, le=1, description="typical share of the frame")
@@ -40,33 +41,50 @@ class Images(_Settings):
     miss_rate_2: Share = Field(0.0, description="images that the second detector misses")
     scorer_correlation: Share = Field(0.8, description="between the scorers' noise")
     subject_drop: float = Field(1.0, ge=-200, le=200, description="of every steered arm")
+    subject_sd: Spread = Field(0.0, description="SD of a pair's change in likeness to its prompt")
+    repeats_rise: float = Field(0.0, ge=-1, le=1, description="of the target")
+    repeats_sd: Spread = Field(0.05, description="SD of a pair's change in repeats")
+    nll_rise: float = Field(0.2, ge=-100, le=100, description="of the target, in nats a token")
+    nll_sd: Spread = Field(0.8, description="SD of a pair's change in nats a token")
+
+
+NO_SIZES = {"slope": 0, "baseline_area_sd": 0, "area_change_sd": 0}
+# Roughly as GPT-2 has them: under a sentiment classifier, which scores from 0 to 100, and in logits.
+BY_OUTPUT: dict[str, dict[str, int]] = {
+    "text": NO_SIZES | {"baseline_sd": 45, "pair_sd": 55, "prompt_sd": 10, "control_sd": 10, "subject_sd": 15},
+    "logits": NO_SIZES | {"baseline_sd": 2, "pair_sd": 0},
+}
 
 
 @dataclass(frozen=True)
 class Assumptions:
     scorers: dict[str, Scorer]
-    images: Images
+    shared: Shared
     # Where each value that is not a default came from.
     sources: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def default(cls, scorers: Iterable[str]) -> Self:
-        return cls({name: Scorer() for name in scorers}, Images())
+        return cls({name: Scorer() for name in scorers}, Shared())
+
+    @classmethod
+    def of(cls, plan: Plan) -> Self:
+        return cls.default(plan.scorers).but(BY_OUTPUT.get(plan.output, {}), "default")
 
     def but(self, values: Mapping[str, object], source: str = "given", scorer: str | None = None) -> Self:
         """With `values` in place of these. A scorer's value is set for `scorer`, or else for every scorer."""
-        known = [*Scorer.model_fields, *Images.model_fields]
+        known = [*Scorer.model_fields, *Shared.model_fields]
         if unknown := [name for name in values if name not in known]:
             raise RefuteError(f"{unknown[0]!r} is not an assumption. Choose from {', '.join(known)}.")
         in_points = {name: value for name, value in values.items() if name in Scorer.model_fields}
-        shared = {name: value for name, value in values.items() if name in Images.model_fields}
+        others = {name: value for name, value in values.items() if name in Shared.model_fields}
         try:
             scorers = {
                 name: Scorer.model_validate(dict(old) | in_points) if scorer in (name, None) else old
                 for name, old in self.scorers.items()
             }
-            images = Images.model_validate(dict(self.images) | shared)
+            shared = Shared.model_validate(dict(self.shared) | others)
         except ValidationError as cause:
             problem = cause.errors()[0]
             raise RefuteError(f"{problem['loc'][0]} is {problem['input']}: {problem['msg']}") from None
-        return type(self)(scorers, images, self.sources | dict.fromkeys(values, source))
+        return type(self)(scorers, shared, self.sources | dict.fromkeys(values, source))

@@ -39,7 +39,7 @@ def find_calibration(artifacts: Path, study: str, plan: Plan) -> Calibration | N
         parts = ("model", "site", "featurizer", "feature", "intervention", "measure")
         alike = all(getattr(receipt.claim, part) == getattr(wanted, part) for part in parts)
         steering = receipt.evidence and receipt.evidence.steering
-        if alike and steering and (run / CALIBRATION_SCORES).exists():
+        if alike and steering and steering.magnitude is not None and (run / CALIBRATION_SCORES).exists():
             return Calibration(run / CALIBRATION_SCORES, steering.magnitude / steering.reference.median_norm)
     return None
 
@@ -48,7 +48,7 @@ def calibrated(assumed: Assumptions, calibration: Calibration, plan: Plan) -> As
     columns = _read(calibration, plan)
     changes = {name: values[:, :, 1] - values[:, :, 0] for name, values in columns.items()}
     # Without a detector, what size does to the scores is already part of their noise.
-    sizes, images = np.zeros_like(changes["subject"]), {"area_change_sd": 0.0, "baseline_area_sd": 0.0}
+    sizes, shared = np.zeros_like(changes["subject"]), {"area_change_sd": 0.0, "baseline_area_sd": 0.0}
     if "area" in columns:
         sizes = np.log(columns["area"][:, :, 1] / columns["area"][:, :, 0])
     kept = ~np.isnan(sizes + sum(changes[scorer] for scorer in plan.scorers))
@@ -60,9 +60,12 @@ def calibrated(assumed: Assumptions, calibration: Calibration, plan: Plan) -> As
     noise_share = 0.0
     if "area" in columns:
         noise_share = _detector_share(columns, sizes, assumed)
-        images = _boxes(columns, sizes[kept], noise_share)
+        shared = _boxes(columns, sizes[kept], noise_share)
     if not np.isnan(changes["subject"]).any():
-        images["subject_drop"] = -changes["subject"].mean()
+        shared["subject_drop"] = -changes["subject"].mean()
+    if plan.rules.gate_columns:
+        shared |= {f"{column}_sd": changes[column][kept].std(ddof=1) for column in plan.rules.limits}
+        shared |= {f"{column}_rise": changes[column][kept].mean() for column in plan.rules.gate_columns}
 
     residuals = []
     for scorer in plan.scorers:
@@ -76,8 +79,8 @@ def calibrated(assumed: Assumptions, calibration: Calibration, plan: Plan) -> As
         assumed = assumed.but(values, SOURCE, scorer)
         residuals.append(residual[kept])
     if len(residuals) > 1 and np.ptp(residuals, axis=1).all():
-        images["scorer_correlation"] = float(np.clip(np.corrcoef(residuals).min(), 0, 1))
-    return assumed.but(images, SOURCE)
+        shared["scorer_correlation"] = float(np.clip(np.corrcoef(residuals).min(), 0, 1))
+    return assumed.but(shared, SOURCE)
 
 
 def _spreads(changes: Floats) -> dict[str, float]:
@@ -96,8 +99,8 @@ def _detector_share(columns: dict[str, Floats], sizes: Floats, assumed: Assumpti
         if both.sum() >= FEWEST_PAIRS and sizes[both].var() > 0:
             return min(float((sizes - second)[both].var() / 2 / sizes[both].var()), MOST_DETECTOR_NOISE)
     # One detector cannot tell its error from the truth, so the assumed proportion stands.
-    error = 2 * assumed.images.detector_sd**2
-    return min(error / (error + assumed.images.area_change_sd**2), MOST_DETECTOR_NOISE) if error else 0.0
+    error = 2 * assumed.shared.detector_sd**2
+    return min(error / (error + assumed.shared.area_change_sd**2), MOST_DETECTOR_NOISE) if error else 0.0
 
 
 def _boxes(columns: dict[str, Floats], sizes: Floats, noise_share: float) -> dict[str, float]:
@@ -115,7 +118,7 @@ def _boxes(columns: dict[str, Floats], sizes: Floats, noise_share: float) -> dic
 
 def _read(calibration: Calibration, plan: Plan) -> dict[str, Floats]:
     """Each column as (prompt, seed, arm), where the arms are the baseline and one strength."""
-    path, measured = calibration.path, [*plan.scorers, *plan.detectors]
+    path, measured = calibration.path, [*plan.scorers, *plan.detectors, *plan.rules.gate_columns]
     rows = {}
     strengths: dict[str, float] = {}
     for row in read_rows(read_bytes(path, limits.TABLE_BYTES, TableError), path, [*KEY_COLUMNS, *measured]):

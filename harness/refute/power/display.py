@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from refute.plan.schema import Plan
-from refute.power.assumptions import Assumptions, Images, Scorer
+from refute.power.assumptions import NO_SIZES, Assumptions, Scorer, Shared
 from refute.power.simulation import Truth, threshold
 from refute.stats import rates
 from refute.verdict import Verdict
@@ -36,9 +36,11 @@ def assumption_lines(plan: Plan, assumed: Assumptions) -> Iterator[str]:
         **dict.fromkeys(["detector_correlation", "miss_rate_2"], detectors > 1),
         "scorer_correlation": len(plan.scorers) > 1,
         "subject_drop": plan.rules.gates_subject,
+        **dict.fromkeys([*NO_SIZES, "target_zoom"], plan.output == "image"),
+        **dict.fromkeys(["subject_sd", "repeats_rise", "repeats_sd", "nll_rise", "nll_sd"], plan.output == "text"),
     }
-    for name, field in (Scorer.model_fields | Images.model_fields).items():
-        holders = assumed.scorers.values() if name in Scorer.model_fields else [assumed.images]
+    for name, field in (Scorer.model_fields | Shared.model_fields).items():
+        holders = assumed.scorers.values() if name in Scorer.model_fields else [assumed.shared]
         if used.get(name, True):
             values = [getattr(holder, name) for holder in holders]
             yield line(name, values, assumed.sources.get(name, "default"), field.description)
@@ -58,13 +60,13 @@ def draw(results: Results, title: str, path: Path) -> None:
     from matplotlib.ticker import PercentFormatter
 
     figure = Figure(figsize=(9, 3.6), layout="constrained")
-    by_effect, by_zoom = figure.subplots(1, 2, sharey=True)
-    true = {truth.effect: counts for truth, counts in results.items() if truth.effect}
-    zooms = {truth.zoom: counts for truth, counts in results.items() if truth.effect == 0}
-    for axes, points, label in [
-        (by_effect, {0.0: results[Truth(0)], **true}, "True effect, in thresholds"),
-        (by_zoom, zooms, "Area ratio of a feature that only zooms"),
-    ]:
+    true = {truth.effect: counts for truth, counts in results.items() if truth.effect and not truth.breaks}
+    panels = [({0.0: results[Truth(0)], **true}, "True effect, in thresholds")]
+    if len(zooms := {truth.zoom: counts for truth, counts in results.items() if truth.effect == 0}) > 1:
+        panels.append((zooms, "Area ratio of a feature that only zooms"))
+    every = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
+    by_effect = every[0]
+    for axes, (points, label) in zip(every, panels, strict=True):
         places = sorted(points)
         for verdict, colour in COLOURS.items():
             shares = [points[at][verdict] / points[at].total() for at in places]

@@ -8,12 +8,13 @@ from itertools import islice
 import numpy as np
 
 from refute.plan.schema import FIXED_ARMS, Plan
-from refute.power.assumptions import Assumptions, Images, Scorer
+from refute.power.assumptions import Assumptions, Scorer, Shared
 from refute.rules.judge import judge
 from refute.rules.table import Floats, ScoreTable, control_arm
 from refute.verdict import Verdict
 
 BASELINE, TARGET = FIXED_ARMS.index("baseline"), FIXED_ARMS.index("target")
+FOOLING = {"subject": "changing topic", "repeats": "repetition", "nll": "breaking the text"}
 
 
 @dataclass(frozen=True)
@@ -24,10 +25,14 @@ class Truth:
     effect: float | None
     # The factor by which it scales the true area.
     zoom: float = 1.0
+    # A column that it moves by twice the plan's limit, as a text that only fools its judge does.
+    breaks: str | None = None
 
     def __str__(self) -> str:
         if self.effect is None:
             return "just another random feature"
+        if self.breaks:
+            return f"fools the judge by {FOOLING[self.breaks]}"
         if self.effect == 0:
             return "no effect" if self.zoom == 1 else f"zoom only, {self.zoom:g}x"
         return f"effect of {self.effect:g} x threshold" + (f", zoom {self.zoom:.3g}x" * (round(self.zoom, 2) != 1))
@@ -46,13 +51,13 @@ def count_verdicts(plan: Plan, assumed: Assumptions, truth: Truth, datasets: int
 
 def threshold(plan: Plan, assumed: Assumptions, scorer: str) -> float:
     noise = assumed.scorers[scorer]
-    return plan.rules.least_effect(scorer, max(noise.baseline_sd, _explained_sd(noise, assumed.images)))
+    return plan.rules.least_effect(scorer, max(noise.baseline_sd, _explained_sd(noise, assumed.shared)))
 
 
 def simulate(plan: Plan, assumed: Assumptions, truth: Truth, rng: np.random.Generator) -> ScoreTable:
     arms = (*FIXED_ARMS, *map(control_arm, range(plan.controls.count)))
     prompts, seeds = len(plan.data.prompts), len(plan.data.seeds)
-    shape, images = (prompts, seeds, len(arms)), assumed.images
+    shape, shared = (prompts, seeds, len(arms)), assumed.shared
     steered = np.arange(len(arms)) != BASELINE
 
     def alike(count: int, correlation: float, *size: int) -> Floats:
@@ -62,19 +67,19 @@ def simulate(plan: Plan, assumed: Assumptions, truth: Truth, rng: np.random.Gene
         return mixed
 
     # True log area, less that of a typical baseline.
-    size = images.baseline_area_sd * rng.standard_normal((prompts, seeds, 1))
-    size = size + images.area_change_sd * rng.standard_normal(shape) * steered
+    size = shared.baseline_area_sd * rng.standard_normal((prompts, seeds, 1))
+    size = size + shared.area_change_sd * rng.standard_normal(shape) * steered
     size[:, :, TARGET] += np.log(truth.zoom)
 
-    columns = {"subject": np.broadcast_to(-images.subject_drop * steered, shape)}
+    columns = {"subject": np.broadcast_to(-shared.subject_drop * steered, shape)}
     parts = [(len(arms),), (prompts, 1, len(arms)), (prompts, seeds, 1), shape]
-    draws = [alike(len(plan.scorers), images.scorer_correlation, *part) for part in parts]
+    draws = [alike(len(plan.scorers), shared.scorer_correlation, *part) for part in parts]
     for scorer, of_arm, of_prompt, of_pair, of_image in zip(plan.scorers, *draws, strict=True):
         noise = assumed.scorers[scorer]
         effects = noise.control_sd * of_arm
         if truth.effect is not None:
             effects[TARGET] = truth.effect * threshold(plan, assumed, scorer)
-        level_sd = max(noise.baseline_sd**2 - _explained_sd(noise, images) ** 2, 0) ** 0.5
+        level_sd = max(noise.baseline_sd**2 - _explained_sd(noise, shared) ** 2, 0) ** 0.5
         columns[scorer] = (
             level_sd * of_pair
             + (effects + noise.prompt_sd * of_prompt) * steered
@@ -82,16 +87,24 @@ def simulate(plan: Plan, assumed: Assumptions, truth: Truth, rng: np.random.Gene
             + noise.pair_sd / 2**0.5 * of_image
         )
 
+    for column in plan.rules.limits if plan.rules.gate_columns else ():
+        sign = -1 if column == "subject" else 1
+        cost = shared.subject_drop if column == "subject" else getattr(shared, f"{column}_rise")
+        costs = cost * steered.astype(float)
+        if truth.breaks == column:
+            costs[TARGET] = 2 * plan.rules.limits[column]
+        columns[column] = sign * costs + getattr(shared, f"{column}_sd") / 2**0.5 * rng.standard_normal(shape)
+
     if detectors := plan.rules.area_columns:
-        errors = images.detector_sd * alike(len(detectors), images.detector_correlation, *shape)
-        for column, error, missed in zip(detectors, errors, (images.miss_rate, images.miss_rate_2), strict=False):
+        errors = shared.detector_sd * alike(len(detectors), shared.detector_correlation, *shape)
+        for column, error, missed in zip(detectors, errors, (shared.miss_rate, shared.miss_rate_2), strict=False):
             # A box cannot outgrow the frame, though the head can.
-            columns[column] = np.minimum(images.baseline_area * np.exp(size + error), 1)
+            columns[column] = np.minimum(shared.baseline_area * np.exp(size + error), 1)
             if missed:
                 columns[column][rng.random(shape) < missed] = np.nan
     return ScoreTable(tuple(plan.data.prompts), tuple(plan.data.seeds), arms, columns)
 
 
-def _explained_sd(noise: Scorer, images: Images) -> float:
+def _explained_sd(noise: Scorer, shared: Shared) -> float:
     """The part of the baselines' spread that their size and their own noise make."""
-    return float(np.hypot(noise.slope * images.baseline_area_sd, noise.pair_sd / 2**0.5))
+    return float(np.hypot(noise.slope * shared.baseline_area_sd, noise.pair_sd / 2**0.5))

@@ -41,7 +41,7 @@ def suggest(plan: Plan, assumed: Assumptions, truth: Truth, seed: int) -> Iterat
     # A design must show its power with confidence, or the search would pick the ones that were lucky.
     misses = sum(rates.lower_bound(DATASETS - n, DATASETS, CONFIDENCE) >= POWER for n in range(1, DATASETS))
     fewest = max(PROMPT_COUNTS) + 1
-    for seeds in sorted({1, 3, len(plan.data.seeds)}):
+    for seeds in sorted({1, len(plan.data.seeds), *([] if plan.output == "logits" else [3])}):
         for prompts in PROMPT_COUNTS:
             images = prompts * seeds * plan.arm_count
             if prompts >= fewest or images > limits.IMAGES:

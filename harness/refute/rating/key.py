@@ -38,6 +38,8 @@ def rated_study(sealed: SealedPlan) -> SealedPlan:
 def rated_pairs(sealed: SealedPlan) -> list[tuple[str, int]]:
     """Each (prompt, seed) to be rated. A design that no answers could pass is refused."""
     plan, data = human_plan(sealed), rated_study(sealed).scored_plan.data
+    if rated_study(sealed).scored_plan.output != "image":
+        raise PlanError(f"{sealed.study}: a human check rates images, and {plan.images_from} makes none")
     if unknown := sorted(set(plan.seeds or ()) - set(data.seeds)):
         raise PlanError(f"{sealed.study}: seeds: {plan.images_from} has no seed {unknown[0]}")
     pairs = [(prompt, seed) for prompt, seed in data.pairs() if plan.seeds is None or seed in plan.seeds]

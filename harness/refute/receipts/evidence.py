@@ -23,12 +23,23 @@ class Reference(Record):
     fvu: float | None
     # Exploratory: FVU by input scale, on the first few images.
     fvu_by_scale: dict[str, float]
+    # For a site of heads or neurons: how many it has in all, and in each layer.
+    units: int = 0
+    units_per_layer: int = 0
+    # For a language model: the first reference prompt as it was given, each token with whether it would be edited.
+    tokens: list[tuple[str, bool]] = []
 
 
 class CalibrationPoint(Record):
     strength: float
     effect: float
     subject_drop: float
+    # In each further gate's column.
+    rises: dict[str, float] = {}
+
+    @property
+    def costs(self) -> dict[str, float]:
+        return {"subject": self.subject_drop} | self.rises
 
 
 class Response(Record):
@@ -40,9 +51,13 @@ class Response(Record):
 
 
 class AppliedEdit(Record):
-    """How refute made the images."""
+    """How refute made the outputs."""
 
-    magnitude: float
+    outputs: str = "images"
+    # None for a knockout.
+    magnitude: float | None
+    # The heads or neurons of each arm that edits some.
+    units: dict[str, list[str]] = {}
     batch: int
     reference: Reference
     # By arm. Empty for a plain direction.
@@ -106,9 +121,13 @@ class Evidence(Record):
     pairs_scored_before_seal: int
     effort: Effort
 
+    @property
+    def outputs(self) -> str:
+        return self.steering.outputs if self.steering else "images"
+
     def notes(self) -> list[str]:
         """What a reader of the verdict line must know."""
-        earlier = {"images": self.pairs_imaged_before_seal, "scores": self.pairs_scored_before_seal}
+        earlier = {self.outputs: self.pairs_imaged_before_seal, "scores": self.pairs_scored_before_seal}
         notes = []
         if self.steering is None:
             notes.append("refute did not make these images")

@@ -58,7 +58,7 @@ class Claim(Record):
             feature=intervention.pop("feature", None),
             intervention=intervention or None,
             data=stated["data"] | sections("calibration", "reference", "images"),
-            measure=stated["measure"] | sections("scorers", "detector", "detector_2"),
+            measure=stated.get("measure", {}) | sections("scorers", "gates", "detector", "detector_2"),
             rule=stated["rules"],
             controls=stated["controls"],
             cites=plan.cites,

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from refute.plan.schema import ControlKind
 from refute.report.study import Study
 from refute.report.text import fixed, number, sentence
 from refute.verdict import Outcome
@@ -37,11 +38,13 @@ def _controls(study: Study) -> Iterator[Caveat]:
                 f"Under {scorer}, the target's {fixed(figures['effects']['target'])} leads {best}'s "
                 f"{fixed(figures['effects'][best])}, but their intervals overlap.",
             )
-    if study.plan.featurizer and study.plan.featurizer.kind == "direction":
+    if study.plan.control_kind is ControlKind.ISOTROPIC:
         yield Caveat("Weaker controls", "They are random directions, which are easier to beat than real features.")
 
 
 def _size(study: Study) -> Iterator[Caveat]:
+    if not study.has_images:
+        return
     if not study.plan.detector:
         yield Caveat("Size is not controlled", "Whole images were scored, so a mere close-up could raise the score.")
         return
@@ -81,7 +84,7 @@ def _leniencies(study: Study, ratio: float | None) -> Iterator[Caveat]:
 
 
 def _strength(study: Study) -> Iterator[Caveat]:
-    if study.strength is not None and study.plan.calibration:
+    if study.strength is not None and study.plan.calibration and study.plan.calibration.strengths:
         grid = study.plan.calibration.strengths
         if abs(study.strength) >= STRENGTH_TOLERANCE * max(map(abs, grid)):
             yield Caveat(
@@ -112,7 +115,7 @@ def _record(study: Study) -> Iterator[Caveat]:
     if evidence and (evidence.pairs_imaged_before_seal or evidence.pairs_scored_before_seal):
         yield Caveat(
             "Sealed after data existed",
-            f"When the plan was sealed, {evidence.pairs_imaged_before_seal:,} test pairs already had a steered image, "
+            f"When the plan was sealed, {evidence.pairs_imaged_before_seal:,} test pairs already had an edited output, "
             f"and {evidence.pairs_scored_before_seal:,} had scores.",
         )
     if study.is_rated and len(study.figures.get("raters", ())) == 1 and not study.figures["scripted"]:

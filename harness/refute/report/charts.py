@@ -22,7 +22,7 @@ def charts(study: Study) -> Iterator[Chart]:
         yield from (_against_size(study, scorer) for scorer in study.scorers if study.plan.detector)
         for names, correlation in islice(study.figures["scorer_correlations"].items(), SCORER_PAIRS):
             yield _agreement(study, names.split("~"), correlation)
-    if study.steering:
+    if study.steering and study.steering.calibration:
         yield _calibration(study)
 
 
@@ -139,16 +139,16 @@ def _calibration(study: Study) -> Chart:
     assert study.steering
     points = sorted(study.steering.calibration, key=lambda point: point.strength)
     effects = [(point.strength, point.effect) for point in points]
-    drops = [(point.strength, point.subject_drop) for point in points]
+    drops = [(point.strength, point.subject_drop) for point in points if study.plan.output != "logits"]
     limits = [] if study.plan.rules.max_subject_drop is None else [study.plan.rules.max_subject_drop]
     used = [] if study.strength is None else [study.strength]
-    caption = f"Whole images of the calibration prompts, under {study.plan.first_scorer}."
+    caption = f"On the calibration prompts, under {study.plan.first_scorer}."
     if (picked := study.steering.calibrated_strength) is not None:
         caption += f" The calibration rule picks {picked:g}; the test used {number(study.strength)}."
     chart = Chart(
         "Calibration",
         caption,
-        linear_axis("Strength, in median patch norms", [*(x for x, _ in effects), *used]),
+        linear_axis("Strength, in median norms", [*(x for x, _ in effects), *used]),
         linear_axis("Score points", [*(y for _, y in effects + drops), *limits]),
     )
     for strength in used:
@@ -156,6 +156,6 @@ def _calibration(study: Study) -> Chart:
     for limit in limits:
         chart.level("limit control", limit, "limit on drop")
     for style, label, curve in [("control", "subject drop", drops), ("target", "effect", effects)]:
-        chart.lines(style, [curve])
+        chart.lines(style, [curve] if curve else [])
         chart.dots(style, curve, label)
     return chart

@@ -11,20 +11,15 @@ from PIL import Image
 from refute.base.errors import RefuteError
 from refute.base.pictures import Crop, Detection, decode_png
 from refute.base.tabular import Row
-from refute.plan.schema import FIXED_ARMS
 from refute.receipts.store import Store
-from refute.report.rows import evenly
 from refute.report.study import Study
 
-PROMPTS = 6
 THUMBNAIL_SIDE = 288
 # Smaller images keep every pixel.
 LOSSLESS_SIDE = 96
 GALLERIES = 4
 # So that full galleries take under 3.4 MB in base64, whatever the images show.
 PICTURE_BYTES = 26_000
-# Of the first four arms in a score table: baseline, target, the first control, then the planted fake.
-ARM_ORDER = (0, 1, 3, 2)
 
 
 @dataclass(frozen=True)
@@ -69,7 +64,8 @@ class Gallery:
 
 def galleries(studies: Sequence[Study], store: Store) -> tuple[list[Gallery], dict[str, Picture], list[str]]:
     """The galleries, the pictures that they share by hash, and the studies for which there was no room."""
-    selections = {study.name: _selection(study) for study in studies}
+    studies = [study for study in studies if study.has_images]
+    selections = {study.name: study.rows.selection() for study in studies}
 
     def images(study: Study) -> list[str]:
         return [row.cells["image"] for rows in selections[study.name].values() for row in rows]
@@ -98,21 +94,14 @@ def galleries(studies: Sequence[Study], store: Store) -> tuple[list[Gallery], di
     return made, pictures, left_out
 
 
-def _selection(study: Study) -> dict[str, list[Row]]:
-    data = study.plan.data
-    chosen = evenly(range(len(data.prompts)), PROMPTS)
-    pairs = study.rows.pairs([at * len(data.seeds) for at in chosen], len(FIXED_ARMS) + 1)
-    return {data.prompts[at]: [rows[arm] for arm in ARM_ORDER] for at, rows in zip(chosen, pairs, strict=True)}
-
-
 def _cell(study: Study, row: Row, pictures: dict[str, Picture]) -> Cell:
     picture, box, crop = pictures.get(row.cells["image"]), None, None
-    if picture and study.plan.measure.crop_scale and row.number("area") is not None:
+    if picture and study.plan.crop_scale and row.number("area") is not None:
         left, top, right, bottom, score = (
             float(row.cells[f"box_{field}"]) for field in ("left", "top", "right", "bottom", "score")
         )
         box = Detection(left, top, right, bottom, score, picture.width, picture.height)
-        crop = box.crop(study.plan.measure.crop_scale)
+        crop = box.crop(study.plan.crop_scale)
     return Cell(row.cells["arm"], row.cells["image"], picture, row.number(study.plan.first_scorer), box, crop)
 
 

@@ -13,7 +13,7 @@ from refute.base.errors import ReceiptError
 from refute.base.files import write_atomically
 from refute.rating.summary import figure_lines
 from refute.receipts.store import Store
-from refute.report import charts, history, plotting, text
+from refute.report import charts, history, language, plotting, text
 from refute.report.caveats import caveats
 from refute.report.gallery import galleries
 from refute.report.published import comparisons
@@ -130,6 +130,8 @@ def _templates() -> Environment:
         "version": refute.__version__,
         "rating_lines": figure_lines,
         "frame": plotting,
+        "samples": language.samples,
+        "language_design": language.design,
         "charts": charts.charts,
         "breakdowns": charts.breakdowns,
     }

@@ -8,7 +8,7 @@ from refute.report.text import plain, words
 from refute.rules.table import control_arm
 from refute.verdict import Outcome
 
-LABELS = {"fvu": "FVU", "l0": "L0", "median_norm": "median patch norm", "strength": "strength that calibration picks"}
+LABELS = {"fvu": "FVU", "l0": "L0", "median_norm": "median norm", "strength": "strength that calibration picks"}
 
 
 class Comparison(NamedTuple):
@@ -64,6 +64,7 @@ def _scored(study: Study) -> dict[str, Any]:
         "slope": {name: own.get("slope") for name, own in scorers.items()},
         "per_prompt": scorers[study.plan.first_scorer]["per_prompt"],
         "scorer_correlation": next(iter(figures["scorer_correlations"].values()), None),
+        "baseline_mean": {name: own.get("baseline_mean") for name, own in scorers.items()},
         "dropped_pairs": study.value("coverage"),
         "area_ratio": figures.get("area_ratios", {}).get("target"),
     }

@@ -9,13 +9,16 @@ from typing import TypeVar
 from refute.base import limits
 from refute.base.errors import TableError
 from refute.base.files import read_bytes
-from refute.base.tabular import Row, as_spreadsheet_text, fold, read_rows
+from refute.base.tabular import Row, as_spreadsheet_text, fold, one_line, read_rows
 from refute.plan.schema import FIXED_ARMS, Plan
 from refute.receipts.schema import SCORES
 from refute.rules.table import KEY_COLUMNS
 
 T = TypeVar("T")
 PLOTTED_PAIRS = 400
+SHOWN_PROMPTS = 6
+# Of the first four arms in a score table: baseline, target, the first control, then the planted fake.
+ARM_ORDER = (0, 1, 3, 2)
 
 
 def evenly(items: Sequence[T], most: int) -> list[T]:
@@ -40,13 +43,20 @@ class Rows:
         pairs = [rows[at * arms : (at + 1) * arms] for at in range(len(numbers))]
         for number, pair in zip(numbers, pairs, strict=True):
             prompt, seed = data.prompts[number // len(data.seeds)], data.seeds[number % len(data.seeds)]
-            due = (fold(as_spreadsheet_text(prompt)), str(seed))
+            due = (fold(as_spreadsheet_text(one_line(prompt))), str(seed))
             found = [(fold(row.cells["prompt"]), row.cells["seed"]) for row in pair]
             if found != [due] * arms or any(
                 row.cells["arm"] != arm for row, arm in zip(pair, FIXED_ARMS, strict=False)
             ):
                 raise TableError(f"{self.path}: the rows are not in the order in which a run writes them")
         return pairs
+
+    def selection(self) -> dict[str, list[Row]]:
+        """The outputs that a page shows, by prompt."""
+        data = self.plan.data
+        chosen = evenly(range(len(data.prompts)), SHOWN_PROMPTS)
+        pairs = self.pairs([at * len(data.seeds) for at in chosen], len(FIXED_ARMS) + 1)
+        return {data.prompts[at]: [rows[arm] for arm in ARM_ORDER] for at, rows in zip(chosen, pairs, strict=True)}
 
     @cached_property
     def changes(self) -> list[dict[str, float]]:

@@ -59,10 +59,14 @@ class Study:
 
     @property
     def strength(self) -> float | None:
-        """The magnitude that was used, as a multiple of this run's median patch norm."""
-        if not (self.steering and self.steering.reference.median_norm):
+        """The magnitude that was used, as a multiple of this run's median norm."""
+        if not (self.steering and self.steering.magnitude is not None and self.steering.reference.median_norm):
             return None
         return self.steering.magnitude / self.steering.reference.median_norm
+
+    @property
+    def has_images(self) -> bool:
+        return self.is_scored and self.plan.output == "image"
 
     @property
     def has_strict_crops(self) -> bool:

@@ -5,15 +5,14 @@ from collections.abc import Sequence
 
 from refute.base.errors import ExperimentError, ReceiptError
 from refute.models.arms import Arm
-from refute.plan.schema import Plan
+from refute.plan.schema import ControlKind, Plan
 from refute.receipts.evidence import AppliedEdit
 from refute.reproduce import comparison
 from refute.reproduce.comparison import Comparison, Reproduction
 from refute.rules.table import ScoreTable
 from refute.study import calibration
-from refute.study.controls import choose_controls, study_arms
+from refute.study.controls import edited_arms, study_arms
 from refute.study.experiment import Experiment
-from refute.study.measuring import whole_image_columns
 
 ROUNDING = 1e-9
 
@@ -23,57 +22,71 @@ def claimed_arms(
 ) -> list[Arm]:
     """The receipt's arms, once they have been compared with this machine's. `threshold` is the first scorer's."""
     plan = experiment.plan
-    assert plan.featurizer and plan.intervention
+    assert plan.intervention
     reference, active = experiment.reference()
     norm = _share(claimed.reference.median_norm, reference.median_norm)
-    result.comparisons.append(Comparison("median patch norm, as a share", norm, comparison.NORM_SHARE))
+    result.comparisons.append(Comparison("median norm, as a share", norm, comparison.NORM_SHARE))
+    target, planted, *controls = edited_arms(plan, reference, active)
     if plan.intervention.strength == "calibrated":
-        _compare_calibration(experiment, claimed, threshold, result)
+        _compare_calibration(experiment, target, claimed, threshold, result)
     try:
         due = calibration.choose_magnitude(plan, claimed.calibration, claimed.reference.median_norm, rehearse=False)
     except ExperimentError:
         due = math.nan
-    where = f"the receipt has {claimed.magnitude:g}, and its plan leads to {due:g}"
-    result.comparisons.append(Comparison("magnitude, as a share", _share(claimed.magnitude, due), ROUNDING, where))
-    controls = choose_controls(plan, active)
-    if plan.featurizer.kind == "direction":
-        if tuple(arm.name for arm in controls) != table.random_arms:
-            raise ReceiptError("the score table's controls are not the plan's random directions")
-    else:
-        assert active
+    if due is not None:
+        where = f"the receipt has {claimed.magnitude or 0:g}, and its plan leads to {due:g}"
+        result.comparisons.append(
+            Comparison("magnitude, as a share", _share(claimed.magnitude or 0, due), ROUNDING, where)
+        )
+    if plan.control_kind is ControlKind.FEATURES:
+        assert active and target.feature is not None
         theirs = [int(arm.removeprefix("random_")) for arm in table.random_arms]
         if max(theirs) >= len(active):
             raise ReceiptError(f"the control {max(theirs)} is not a feature of this featurizer")
         ours = [arm.feature for arm in controls if arm.feature is not None]
-        _compare_draw(plan, active, ours, theirs, result)
+        _compare_draw(plan, active[target.feature], active, ours, theirs, result)
         controls = [Arm(name, feature=feature) for name, feature in zip(table.random_arms, theirs, strict=True)]
-    return study_arms(plan, controls, claimed.magnitude)
+    elif tuple(arm.name for arm in controls) != table.random_arms:
+        raise ReceiptError("the score table's controls are not the plan's random draws")
+    return study_arms([target, planted, *controls], claimed.magnitude)
 
 
 def _share(theirs: float, ours: float) -> float:
     return abs(theirs - ours) / (abs(ours) or 1)
 
 
-def _compare_calibration(experiment: Experiment, claimed: AppliedEdit, threshold: float, result: Reproduction) -> None:
+def _compare_calibration(
+    experiment: Experiment, target: Arm, claimed: AppliedEdit, threshold: float, result: Reproduction
+) -> None:
     plan = experiment.plan
-    assert plan.calibration and plan.rules.max_subject_drop is not None
+    assert plan.calibration and plan.model
     if [point.strength for point in claimed.calibration] != plan.calibration.strengths:
         raise ReceiptError("the receipt's calibration is not over the plan's strengths")
-    trials = calibration.generate_strengths(experiment, claimed.reference.median_norm)
-    points = calibration.curve(plan.calibration.strengths, whole_image_columns(experiment, trials, calibration.PHASE))
-    for name, scale in [("effect", threshold), ("subject_drop", plan.rules.max_subject_drop)]:
+    trials = calibration.generate_strengths(experiment, target, claimed.reference.median_norm)
+    points = calibration.curve(plan.calibration.strengths, experiment.whole_columns(trials, calibration.PHASE))
+    if plan.output == "text":
+        # One text that goes another way moves a mean of so few by more than any tolerance, so the choice is compared.
+        theirs, ours = (
+            calibration.best_strength(one, plan.calibration_limits) for one in (claimed.calibration, points)
+        )
+        if theirs != ours:
+            result.doubts.append(f"Calibration picks the strength {ours} here, and {theirs} in the receipt.")
+        return
+    scales = {"effect": threshold, "subject_drop": plan.rules.max_subject_drop}
+    for name, scale in ((name, scale) for name, scale in scales.items() if scale is not None):
         differences = {
-            f"strength {ours.strength:g}": getattr(theirs, name) - getattr(ours, name)
-            for theirs, ours in zip(claimed.calibration, points, strict=True)
+            f"strength {here.strength:g}": getattr(there, name) - getattr(here, name)
+            for there, here in zip(claimed.calibration, points, strict=True)
         }
         tolerance = comparison.effect_tolerance(scale, len(trials))
         result.add_worst(f"calibration {name.replace('_', ' ')}", differences, tolerance)
 
 
-def _compare_draw(plan: Plan, active: Sequence[int], ours: list[int], theirs: list[int], result: Reproduction) -> None:
+def _compare_draw(
+    plan: Plan, target: int, active: Sequence[int], ours: list[int], theirs: list[int], result: Reproduction
+) -> None:
     """The seed picks places in the order of nearness in density. Rounding can change which feature holds one."""
-    assert plan.intervention
-    target, others = active[plan.intervention.feature], len(set(theirs) - set(ours))
+    others = len(set(theirs) - set(ours))
     if not others:
         result.comparisons.append(Comparison("controls that are not in this machine's draw", 0, 0))
         return

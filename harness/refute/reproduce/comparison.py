@@ -1,8 +1,13 @@
 """How far a reproduction may differ from a receipt. docs/receipts.md gives the reasons."""
 
 import math
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from statistics import fmean
+
+from refute.base.tabular import Row
+from refute.rules.table import Key, name_of
 
 # Half precision and TF32 keep 11 bits. Over a deep network that grows to somewhat under 1%.
 NORM_SHARE = 0.01
@@ -19,15 +24,19 @@ MEAN_AREA_SHARE = 0.02
 OTHER_BOX_SHARE, OTHER_BOX_SHARE_OF_CLAIM, OTHER_BOX_SHARE_OF_CONTROL = 0.1, 0.25, 0.5
 # A box this far over the detector's threshold was not missed through rounding.
 BOX_SCORE = 0.1
+# In float32 a near-tie between two tokens seldom sends a text another way. In half precision it often does.
+OTHER_TEXT_SHARE = 0.1
+# Of a gate's limit, and at least this much.
+GATE_SHARE, LEAST_GATE_TOLERANCE = 0.1, 0.005
 
 
-def image_tolerance(threshold: float) -> float:
+def output_tolerance(threshold: float) -> float:
     return max(LEAST_SCORE_TOLERANCE, IMAGE_SHARE * threshold)
 
 
 def effect_tolerance(threshold: float, pairs: int) -> float:
     """Independent errors average out over pairs, and a bias between two machines does not."""
-    shrunken = image_tolerance(threshold) * math.sqrt(2 / pairs)
+    shrunken = output_tolerance(threshold) * math.sqrt(2 / pairs)
     return max(LEAST_SCORE_TOLERANCE, LEAST_EFFECT_SHARE * threshold, shrunken)
 
 
@@ -52,6 +61,8 @@ class Comparison:
 @dataclass
 class Reproduction:
     study: str
+    # What the study scores, as its plan names it.
+    output: str
     pairs: list[tuple[str, int]]
     comparisons: list[Comparison] = field(default_factory=list)
     # What rounding could explain, but this machine cannot confirm.
@@ -62,6 +73,24 @@ class Reproduction:
         if differences:
             where = max(differences, key=lambda name: abs(differences[name]))
             self.comparisons.append(Comparison(what, abs(differences[where]), tolerance, where))
+
+    def compare_scores(
+        self, column: str, rows: Mapping[Key, Row], keys: Iterable[Key], tries: list[list[float]], threshold: float
+    ) -> None:
+        """Each of `tries` has a score for each key. The nearest to the receipt's counts."""
+        errors = {
+            key: min((theirs - score for score in ours), key=abs)
+            for key, *ours in zip(keys, *tries, strict=True)
+            if (theirs := rows[key].number(column)) is not None and math.isfinite(theirs)
+        }
+        named = {name_of(key): error for key, error in errors.items()}
+        self.add_worst(f"{column}, any {self.output}", named, output_tolerance(threshold))
+        changes: dict[str, list[float]] = defaultdict(list)
+        for (prompt, seed, arm), error in errors.items():
+            if (prompt, seed, "baseline") in errors:
+                changes[arm].append(error - errors[prompt, seed, "baseline"])
+        effects = {arm: fmean(change) for arm, change in changes.items()}
+        self.add_worst(f"{column}, any arm's effect", effects, effect_tolerance(threshold, len(self.pairs)))
 
     @property
     def differs(self) -> bool:

@@ -19,10 +19,13 @@ from refute.receipts.schema import SCORES, SEALED
 from refute.receipts.store import Store
 from refute.reproduce.arms import claimed_arms
 from refute.reproduce.comparison import Reproduction
-from refute.reproduce.measurements import Key, Sample
+from refute.reproduce.images import ImageSample
+from refute.reproduce.texts import TextSample
 from refute.rules.base import baseline_sd
-from refute.rules.table import ScoreTable, design_rows, parse_table
+from refute.rules.table import Key, ScoreTable, design_rows, parse_table
 from refute.study.experiment import TEST, Experiment, Unit
+from refute.study.images import ImageExperiment
+from refute.study.kinds import experiment_for
 from refute.verify.archive import Exhibit
 from refute.verify.run import verify_run
 
@@ -64,32 +67,31 @@ def reproduce(
     study, plan, evidence = _admit(exhibit, run_plan_code)
     path = exhibit.run / SCORES
     data = read_bytes(path, limits.TABLE_BYTES, ReceiptError)
-    table, result = parse_table(data, path, plan), Reproduction(study, choice.pairs(plan))
+    table, result = parse_table(data, path, plan), Reproduction(study, plan.output, choice.pairs(plan))
     wanted = set(result.pairs)
-    rows = {key: row for key, row in design_rows(data, path, plan, ["image"]) if key[:2] in wanted}
+    rows = {key: row for key, row in design_rows(data, path, plan, [plan.output]) if key[:2] in wanted}
     thresholds = {scorer: _threshold(table, plan, scorer) for scorer in plan.scorers}
     with (
         tempfile.TemporaryDirectory(prefix="refute-reproduce-") as folder,
         Session(Settings(Path(folder), device or _best_device(), models, stock), root) as session,
     ):
         units = [] if evidence.steering else _given_images(exhibit.store, session.store, rows, result)
-        experiment = Experiment(session, plan, study)
+        experiment = experiment_for(session, plan, study)
         _require_same_weights(experiment, evidence)
         if evidence.steering:
             arms = claimed_arms(experiment, evidence.steering, table, thresholds[plan.first_scorer], result)
             units = experiment.generate(result.pairs, arms, TEST)
             experiment.unload_generator()
-        sample = Sample(experiment, units, rows, result)
-        sample.compare(thresholds)
+        if isinstance(experiment, ImageExperiment):
+            ImageSample(experiment, units, rows, result).compare(thresholds)
+        else:
+            TextSample(experiment, units, rows, result).compare(thresholds)
         here = {entry.maker["device"] for *_, entry in experiment.ledger.used if entry.maker}
     there = {maker.device for maker in evidence.makers.values()}
     result.notes.append(
         f"{len(units)} of {len(plan.data.pairs())} pairs, in all {len(table.arms)} arms, on {', '.join(sorted(here))}. "
         f"The receipt's ran on {', '.join(sorted(there))}."
     )
-    if evidence.steering:
-        same = sum(rows[key].cells["image"] == image for key, image in sample.images.items())
-        result.notes.append(f"{same} of {len(rows)} images are the same bit for bit, which is not required.")
     return result
 
 

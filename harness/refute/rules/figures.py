@@ -1,36 +1,38 @@
 """Reported and exploratory figures. None of them can change a verdict."""
 
+from collections.abc import Sequence
 from itertools import combinations
 
 import numpy as np
 from pydantic import JsonValue
 
 from refute.plan.schema import Plan
-from refute.rules import crops, whole_image
-from refute.rules.base import Figures, baseline_sd, false_positives, figure
+from refute.rules import crops, mean_effect
+from refute.rules.base import Figures, Rule, baseline_sd, false_positives, figure
 from refute.rules.estimates import estimates, fit_with_areas, pair_changes
 from refute.rules.table import Floats, ScoreTable
 from refute.stats import size_control
 
-# For the intervals that are drawn beside whole-image effects, which no rule uses.
+# For the intervals that are drawn beside mean effects, which no rule uses.
 DISPLAY_RESAMPLES = 2000
 DISPLAY_PERCENTILES = (2.5, 97.5)
 
 
-def whole_image_figures(table: ScoreTable, plan: Plan) -> Figures:
-    seed = whole_image.thresholds(plan).seed
+def mean_effect_figures(rules: Sequence[Rule], table: ScoreTable, plan: Plan) -> Figures:
+    seed = mean_effect.thresholds(plan).seed
     weights = size_control.bootstrap_weights(len(table.prompts), DISPLAY_RESAMPLES, seed)
     scorers: Figures = {}
     for scorer in plan.scorers:
         resampled = weights @ pair_changes(table.columns[scorer]).mean(1) / len(table.prompts)
         intervals = np.percentile(resampled, DISPLAY_PERCENTILES, axis=0).T
         scorers[scorer] = {
-            "effects": dict(whole_image.mean_effects(table, scorer)),
+            "effects": dict(mean_effect.mean_effects(table, scorer)),
             "intervals": dict(zip(table.arms[1:], intervals.tolist(), strict=True)),
-            "false_positives": false_positives(whole_image.CLAIM_RULES, table, plan, scorer),
+            "baseline_mean": float(table.values(scorer, "baseline").mean()),
+            "false_positives": false_positives(rules, table, plan, scorer),
             **_breakdown(table, scorer, table.change(scorer, "target")),
         }
-    return {"scorers": scorers, **_shared(table, plan, np.ones_like(table.values("subject", "target"), bool))}
+    return {"scorers": scorers, **_shared(table, plan, np.ones((len(table.prompts), len(table.seeds)), bool))}
 
 
 def crop_figures(table: ScoreTable, plan: Plan) -> Figures:

@@ -1,8 +1,9 @@
 """The verdict: one function of a score table and a plan."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -10,19 +11,28 @@ from refute.base import usercode
 from refute.base.errors import PlanError
 from refute.plan.base import BasePlan
 from refute.plan.human import HumanPlan
-from refute.plan.schema import Plan
-from refute.rules import crops, strict_crops, whole_image
+from refute.plan.schema import ControlKind, Plan
+from refute.rules import crops, mean_effect, strict_crops, text_gates
 from refute.rules.base import Figures, Role, Rule, RuleSet, planted_fake_fails
-from refute.rules.figures import crop_figures, strict_crop_figures, whole_image_figures
+from refute.rules.figures import crop_figures, mean_effect_figures, strict_crop_figures
 from refute.rules.table import ScoreTable
 from refute.verdict import Check, Finding, Judgement, Outcome, Verdict
 
 AGREEMENT = Check("agreement")
-_WHOLE_IMAGE = RuleSet((planted_fake_fails(whole_image.CLAIM_RULES), *whole_image.CLAIM_RULES), whole_image_figures)
+
+
+def _mean_effect_set(rules: Sequence[Rule], gates: Sequence[Rule] = ()) -> RuleSet:
+    """The planted fake and the controls are judged by `rules` alone."""
+    return RuleSet((planted_fake_fails(rules), *rules, *gates), partial(mean_effect_figures, rules))
+
+
+_WHOLE_IMAGE = _mean_effect_set(mean_effect.WHOLE_IMAGE_RULES)
 _CROP_RULES = (planted_fake_fails(crops.CONTROL_RULES), *crops.CONTROL_RULES)
 RULE_SETS = {
     "whole_image": _WHOLE_IMAGE,
     "whole_image_strict": _WHOLE_IMAGE,
+    "sampled_text": _mean_effect_set(mean_effect.EFFECT_RULES, text_gates.GATES),
+    "next_token": _mean_effect_set(mean_effect.EFFECT_RULES),
     "crops": RuleSet((crops.COVERAGE, *_CROP_RULES, crops.MATCHED_SIZE), crop_figures, "R1", "R2"),
     "crops_strict": RuleSet(
         (crops.COVERAGE, *strict_crops.GATES, *_CROP_RULES, strict_crops.MATCHED_SIZE, strict_crops.SUBJECT),
@@ -103,7 +113,7 @@ def judge(table: ScoreTable, plan: Plan, *, given: Mapping[Check, Finding] | Non
 
 def _notes(plan: Plan) -> tuple[str, ...]:
     chance = plan.rules.chance_level(plan.controls.count)
-    if plan.featurizer and plan.featurizer.kind == "direction":
+    if plan.control_kind is ControlKind.ISOTROPIC:
         return chance, "controls are random directions, the weaker kind"
     return (chance,)
 

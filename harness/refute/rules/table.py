@@ -1,4 +1,4 @@
-"""The score table: one row per image, and all that a verdict is computed from."""
+"""The score table: one row per output, and all that a verdict is computed from."""
 
 import math
 import re
@@ -13,12 +13,15 @@ from numpy.typing import NDArray
 from refute.base import limits
 from refute.base.errors import TableError
 from refute.base.files import read_bytes
-from refute.base.tabular import Row, as_spreadsheet_text, fold, read_rows
-from refute.plan.schema import FIXED_ARMS, Plan
+from refute.base.tabular import Row, as_spreadsheet_text, fold, one_line, read_rows
+from refute.plan.schema import FIXED_ARMS, ControlKind, Plan
 
 Floats = NDArray[np.float64]
+# A row's prompt, seed and arm.
+Key = tuple[str, int, str]
 FORMAT = 1
 KEY_COLUMNS = ("prompt", "seed", "arm")
+GATED_ARMS = ("baseline", "target")
 # Sums of squares stay far from overflow below this.
 LARGEST_SCORE = 1e12
 
@@ -53,14 +56,12 @@ def ordered_arms(arms: set[str]) -> tuple[str, ...]:
     return (*FIXED_ARMS, *sorted(arms - set(FIXED_ARMS), key=lambda arm: int(arm.removeprefix("random_"))))
 
 
-def design_rows(
-    data: bytes, path: Path, plan: Plan, columns: Sequence[str]
-) -> Iterator[tuple[tuple[str, int, str], Row]]:
+def design_rows(data: bytes, path: Path, plan: Plan, columns: Sequence[str]) -> Iterator[tuple[Key, Row]]:
     """Each row with its (prompt, seed, arm). Raises unless the rows are exactly the plan's design."""
-    prompts = {fold(as_spreadsheet_text(prompt)): prompt for prompt in plan.data.prompts}
+    prompts = {fold(as_spreadsheet_text(one_line(prompt))): prompt for prompt in plan.data.prompts}
     prompts |= {fold(prompt): prompt for prompt in plan.data.prompts}
     seeds = set(plan.data.seeds)
-    lines: dict[tuple[str, int, str], int] = {}
+    lines: dict[Key, int] = {}
     arms = set(FIXED_ARMS)
     for row in read_rows(data, path, [*KEY_COLUMNS, *columns]):
         prompt, seed = prompts.get(fold(row.cells["prompt"])), row.number("seed")
@@ -70,7 +71,7 @@ def design_rows(
             raise row.error(f"the seed {row.cells['seed']!r} is not in the plan")
         key = (prompt, int(seed), arm_of(row))
         if key in lines:
-            raise row.error(f"{_name(key)} is already on line {lines[key]}. Keep one row for each image.")
+            raise row.error(f"{name_of(key)} is already on line {lines[key]}. Keep one row for each output.")
         lines[key] = row.line
         arms.add(key[2])
         if len(arms) > plan.arm_count:
@@ -81,10 +82,10 @@ def design_rows(
     _check_controls(arms, path, plan)
     for key in product(plan.data.prompts, plan.data.seeds, ordered_arms(arms)):
         if key not in lines:
-            raise TableError(f"{path}: there is no row for {_name(key)}. Add one row for each image.")
+            raise TableError(f"{path}: there is no row for {name_of(key)}. Add one row for each output.")
 
 
-def _name(key: tuple[str, int, str]) -> str:
+def name_of(key: Key) -> str:
     return f"{key[0]!r}, seed {key[1]}, {key[2]}"
 
 
@@ -109,9 +110,9 @@ def _check_controls(arms: set[str], path: Path, plan: Plan) -> None:
     for feature in plan.controls.named:
         if control_arm(feature) not in arms:
             raise TableError(f"{path}: no rows for {control_arm(feature)}, which the plan names as a control")
-    is_sae = plan.featurizer and plan.featurizer.kind != "direction"
-    if is_sae and plan.intervention and control_arm(plan.intervention.feature) in arms:
-        raise TableError(f"{path}: {control_arm(plan.intervention.feature)} is the claimed feature itself")
+    claimed = plan.intervention.feature if plan.intervention and plan.control_kind is ControlKind.FEATURES else None
+    if claimed is not None and control_arm(claimed) in arms:
+        raise TableError(f"{path}: {control_arm(claimed)} is the claimed feature itself")
 
 
 def read_table(path: Path, plan: Plan) -> ScoreTable:
@@ -119,8 +120,8 @@ def read_table(path: Path, plan: Plan) -> ScoreTable:
 
 
 def parse_table(data: bytes, path: Path, plan: Plan) -> ScoreTable:
-    required = [*plan.scorers, *plan.detectors, *(["subject"] if plan.rules.gates_subject else [])]
-    measured = [*plan.scorers, *plan.detectors, "subject"]
+    measured = [*plan.scorers, *plan.detectors, *plan.rules.gate_columns, "subject"]
+    required = measured if plan.rules.gates_subject else measured[:-1]
     prompt_index = {prompt: index for index, prompt in enumerate(plan.data.prompts)}
     seed_index = {seed: index for index, seed in enumerate(plan.data.seeds)}
     by_arm: dict[str, Floats] = {}
@@ -129,7 +130,7 @@ def parse_table(data: bytes, path: Path, plan: Plan) -> ScoreTable:
             raise row.error(f"the table has format {row.cells['format']}. Upgrade refute to read it.")
         if arm not in by_arm:
             by_arm[arm] = np.empty((len(prompt_index), len(seed_index), len(measured)))
-        by_arm[arm][prompt_index[prompt], seed_index[seed]] = _measurements(row, measured, plan)
+        by_arm[arm][prompt_index[prompt], seed_index[seed]] = _measurements(row, arm, measured, plan)
     arms = ordered_arms(set(by_arm))
     columns = {
         column: np.stack([by_arm[arm][:, :, index] for arm in arms], axis=2) for index, column in enumerate(measured)
@@ -139,8 +140,9 @@ def parse_table(data: bytes, path: Path, plan: Plan) -> ScoreTable:
     return ScoreTable(tuple(plan.data.prompts), tuple(plan.data.seeds), arms, columns)
 
 
-def _measurements(row: Row, columns: list[str], plan: Plan) -> list[float]:
+def _measurements(row: Row, arm: str, columns: list[str], plan: Plan) -> list[float]:
     undetected = plan.detector is not None and row.number("area") is None
+    due = {"subject": plan.rules.gates_subject} | dict.fromkeys(plan.rules.gate_columns, arm in GATED_ARMS)
     values = []
     for column in columns:
         value = row.number(column)
@@ -148,7 +150,7 @@ def _measurements(row: Row, columns: list[str], plan: Plan) -> list[float]:
             if value is not None and not 0 < value <= 1:
                 raise row.error(f"{column} is {value}. Give a share of the image in (0, 1], or leave it empty.")
         elif value is None or not abs(value) < LARGEST_SCORE:
-            if plan.rules.gates_subject if column == "subject" else not undetected:
+            if due.get(column, not undetected):
                 raise row.error(f"{column} is {row.cells[column] or 'empty'}, where a finite score is due")
             value = None
         values.append(math.nan if value is None else value)

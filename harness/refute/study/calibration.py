@@ -1,6 +1,6 @@
-"""What is learnt on the calibration prompts, before any test image exists."""
+"""What is learnt on the calibration prompts, before any test output exists."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -9,49 +9,60 @@ from refute.models.arms import BASELINE, Arm
 from refute.plan.schema import Plan
 from refute.receipts.evidence import CalibrationPoint, Response
 from refute.stats.ties import above, at_least
-from refute.study.experiment import Experiment, Unit
-from refute.study.measuring import Columns, study_columns
+from refute.study.experiment import Columns, Experiment, Unit
 
 PHASE = "calibration"
 
 
-def generate_strengths(experiment: Experiment, median_norm: float) -> list[Unit]:
-    calibration, intervention = experiment.plan.calibration, experiment.plan.intervention
-    assert calibration and intervention
-    arms = [
-        Arm(f"strength_{strength}", strength * median_norm, intervention.feature) for strength in calibration.strengths
-    ]
+def generate_strengths(experiment: Experiment, target: Arm, median_norm: float) -> list[Unit]:
+    calibration = experiment.plan.calibration
+    assert calibration
+    arms = [target._replace(name=f"strength_{one}", magnitude=one * median_norm) for one in calibration.strengths]
     return experiment.generate(calibration.pairs(), [BASELINE, *arms], PHASE)
 
 
 def curve(strengths: Sequence[float], whole: Columns) -> list[CalibrationPoint]:
-    scores, subjects = (np.reshape(whole[name], (-1, 1 + len(strengths))).mean(0) for name in ("whole", "subject"))
+    means = {name: np.reshape(cells, (-1, 1 + len(strengths))).mean(0) for name, cells in whole.items()}
+    scores, subjects = means.pop("whole"), means.pop("subject", np.zeros(1 + len(strengths)))
     return [
-        CalibrationPoint(strength=strength, effect=scores[at] - scores[0], subject_drop=subjects[0] - subjects[at])
+        CalibrationPoint(
+            strength=strength,
+            effect=scores[at] - scores[0],
+            subject_drop=subjects[0] - subjects[at],
+            rises={column: values[at] - values[0] for column, values in means.items()},
+        )
         for at, strength in enumerate(strengths, start=1)
     ]
 
 
-def best_strength(points: Sequence[CalibrationPoint], max_subject_drop: float | None) -> float | None:
-    """The largest effect among the strengths that keep the subject."""
-    allowed = [
-        point for point in points if max_subject_drop is not None and at_least(max_subject_drop, point.subject_drop)
-    ]
+def within(costs: Mapping[str, float], limits: Mapping[str, float]) -> bool:
+    return all(at_least(limit, costs[column]) for column, limit in limits.items())
+
+
+def best_strength(points: Sequence[CalibrationPoint], limits: Mapping[str, float]) -> float | None:
+    """The largest effect among the strengths that keep to the plan's limits."""
+    allowed = [point for point in points if within(point.costs, limits)]
     return max(allowed, key=lambda point: point.effect).strength if allowed else None
 
 
-def choose_magnitude(plan: Plan, points: Sequence[CalibrationPoint], median_norm: float, *, rehearse: bool) -> float:
+def choose_magnitude(
+    plan: Plan, points: Sequence[CalibrationPoint], median_norm: float, *, rehearse: bool
+) -> float | None:
     assert plan.intervention
-    if plan.intervention.magnitude is not None:
+    if plan.intervention.strength is None:
         return plan.intervention.magnitude
     if isinstance(plan.intervention.strength, float):
         return plan.intervention.strength * median_norm
-    strength = best_strength(points, plan.rules.max_subject_drop)
+    strength = best_strength(points, plan.calibration_limits)
     if strength is None and not rehearse:
-        drops = ", ".join(f"{point.subject_drop:.2f} at {point.strength:g}" for point in points)
+        kept = "; and ".join(
+            f"the {'subject drop' if column == 'subject' else f'rise in {column}'} within {limit:g}: "
+            + ", ".join(f"{point.costs[column]:.2f} at {point.strength:g}" for point in points)
+            for column, limit in plan.calibration_limits.items()
+        )
         raise ExperimentError(
-            f"no calibration strength keeps the subject drop within {plan.rules.max_subject_drop:g}: {drops}. "
-            "No test image was made. Add smaller calibration.strengths in an amendment."
+            f"no calibration strength keeps {kept}. "
+            "No test output was made. Add smaller calibration.strengths in an amendment."
         )
     return (strength or points[0].strength) * median_norm
 
@@ -67,7 +78,7 @@ def sensitivity(experiment: Experiment) -> dict[str, Response]:
         for prompt, seed in calibration.pairs()
         for text in (*calibration.sensitivity.prompts(prompt), prompt)
     ]
-    columns = study_columns(experiment, experiment.generate(pairs, [BASELINE], "sensitivity"), "sensitivity")
+    columns = experiment.study_columns(experiment.generate(pairs, [BASELINE], "sensitivity"), "sensitivity")
     detected = np.array([area is not None for area in columns.get("area", [1] * len(pairs))]).reshape(-1, 3).all(1)
     responses = {}
     for scorer in plan.scorers:
@@ -84,12 +95,12 @@ def sensitivity(experiment: Experiment) -> dict[str, Response]:
         if value is None or threshold is None:
             raise ExperimentError(
                 f"only {len(absent)} calibration pairs can be scored, too few to show that {scorer} sees the concept. "
-                "No test image was made. Add calibration prompts, or change the detector, in an amendment."
+                "No test output was made. Add calibration prompts, or change the detector, in an amendment."
             )
         if not (at_least(value, threshold) and above(value, 0)):
             raise ExperimentError(
                 f"the scorer {scorer} moves by {value:.2f} when the prompt asks for the concept, under the "
-                f"{threshold:.2f} that steering would need, so a FAIL would mean nothing. No test image was made. "
+                f"{threshold:.2f} that steering would need, so a FAIL would mean nothing. No test output was made. "
                 "Change the text pair, the scorer or calibration.sensitivity in an amendment."
             )
     return responses

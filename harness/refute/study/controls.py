@@ -1,5 +1,6 @@
 """Choose the arms of a study."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,7 +8,9 @@ import numpy as np
 from refute.base.errors import ExperimentError
 from refute.models.arms import BASELINE, Arm
 from refute.plan.design import Controls
-from refute.plan.schema import Plan
+from refute.plan.schema import ControlKind, Plan
+from refute.plan.text_design import TextIntervention
+from refute.receipts.evidence import Reference
 from refute.rules.table import control_arm
 
 
@@ -34,20 +37,62 @@ def matched_controls(active: Sequence[int], target: int, controls: Controls) -> 
     return sorted([*controls.named, *drawn.tolist()])
 
 
-def choose_controls(plan: Plan, active: Sequence[int] | None) -> list[Arm]:
-    """Matched features, or random directions where nothing encodes. The magnitude is left to be set."""
-    assert plan.intervention and plan.featurizer
-    if plan.featurizer.kind == "direction":
+def layer_matched(claimed: Sequence[int], per_layer: int, controls: Controls) -> list[tuple[int, ...]]:
+    """The planted fake's units, then each control's. No two sets are the same, and none holds a claimed unit."""
+    counts = sorted(Counter(unit // per_layer for unit in claimed).items())
+    others = {layer: np.setdiff1d(np.arange(per_layer) + layer * per_layer, claimed) for layer, _ in counts}
+
+    def draw(rng: np.random.Generator) -> tuple[int, ...]:
+        chosen = [rng.choice(others[layer], count, replace=False) for layer, count in counts]
+        return tuple(sorted(np.concatenate(chosen).tolist()))
+
+    sets, rng = (
+        {draw(np.random.default_rng((controls.planted_seed, 0))): None},
+        np.random.default_rng((controls.seed, 1)),
+    )
+    # The plan has been checked to leave this many.
+    while len(sets) <= controls.count:
+        sets[draw(rng)] = None
+    return list(sets)
+
+
+def target_arm(plan: Plan, reference: Reference) -> Arm:
+    intervention = plan.intervention
+    assert intervention
+    if isinstance(intervention, TextIntervention) and intervention.units:
+        # A site of neurons is one layer.
+        stride = reference.units_per_layer if intervention.heads else 0
+        return Arm("target", units=tuple(sorted(layer * stride + unit for layer, unit in intervention.units)))
+    # A direction that is taken from the model itself is the only feature there is.
+    return Arm("target", feature=intervention.feature or 0)
+
+
+def unit_names(plan: Plan, reference: Reference, arm: Arm) -> list[str]:
+    """As a plan writes them."""
+    of_heads = plan.intervention and plan.intervention.site == "heads"
+    return ["{}.{}".format(*divmod(unit, reference.units_per_layer)) if of_heads else str(unit) for unit in arm.units]
+
+
+def edited_arms(plan: Plan, reference: Reference, active: Sequence[int] | None) -> list[Arm]:
+    """The target, the planted fake, then the controls. Any magnitude is left to be set."""
+    target, controls = target_arm(plan, reference), plan.controls
+    if plan.control_kind is ControlKind.UNITS:
+        fake, *sets = layer_matched(target.units, reference.units_per_layer, controls)
+        return [target, Arm("planted", units=fake), *(Arm(control_arm(at), units=one) for at, one in enumerate(sets))]
+    planted = Arm("planted", random=(controls.planted_seed, 0))
+    if plan.control_kind is not ControlKind.FEATURES:
         # Stream 0 of a seed is the planted fake's.
-        return [Arm(control_arm(index), random=(plan.controls.seed, index + 1)) for index in range(plan.controls.count)]
+        return [
+            target,
+            planted,
+            *(Arm(control_arm(at), random=(controls.seed, at + 1)) for at in range(controls.count)),
+        ]
+    assert plan.featurizer and target.feature is not None
     if active is None:
         raise ExperimentError(f"{plan.featurizer.label} encodes nothing, so controls cannot be matched in density")
-    features = matched_controls(active, plan.intervention.feature, plan.controls)
-    return [Arm(control_arm(feature), feature=feature) for feature in features]
+    features = matched_controls(active, target.feature, controls)
+    return [target, planted, *(Arm(control_arm(feature), feature=feature) for feature in features)]
 
 
-def study_arms(plan: Plan, controls: Sequence[Arm], magnitude: float) -> list[Arm]:
-    assert plan.intervention
-    target = Arm("target", feature=plan.intervention.feature)
-    planted = Arm("planted", random=(plan.controls.planted_seed, 0))
-    return [BASELINE, *(arm._replace(magnitude=magnitude) for arm in (target, planted, *controls))]
+def study_arms(edited: Sequence[Arm], magnitude: float | None) -> list[Arm]:
+    return [BASELINE, *(arm._replace(magnitude=magnitude or 0.0) for arm in edited)]

@@ -15,9 +15,8 @@ from refute.compute.pixels import CODECS
 from refute.plan.schema import Plan
 from refute.receipts.store import Store
 from refute.rules.table import ordered_arms
-from refute.study.experiment import Unit
+from refute.study.experiment import Columns, Unit
 from refute.study.manifest import Listed, read_manifest, require_files
-from refute.study.measuring import Columns
 
 
 def import_images(root: Path, plan: Plan, store: Store) -> tuple[list[Unit], Columns, list[str]]:

@@ -1,33 +1,53 @@
-"""One plan's models at work: make images and measure them, taking from the store whatever it has."""
+"""One plan's models at work: make outputs and measure them, taking from the store whatever it has."""
 
 import time
-from collections.abc import Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 from refute.base import usercode
 from refute.base.errors import ExperimentError
-from refute.base.pictures import Crop, Detection
-from refute.compute.jobs import Detect, Generate, Job, Model, Observe, Score, Setup, even_batch
+from refute.base.tabular import one_line, write_rows
+from refute.compute.jobs import Generate, Job, Model, Observe, Setup, even_batch
 from refute.compute.runner import run_jobs
 from refute.compute.session import Session
 from refute.models.arms import Arm
 from refute.plan.schema import Plan
 from refute.receipts.evidence import Reference, Weights
 from refute.receipts.store import Entry
+from refute.rules.table import FORMAT, KEY_COLUMNS
 
-AUDIT_IMAGES = 4
 TEST = "test"
+SCORE_DECIMALS = 6
+# A prompt and a seed, with the arms to make them in.
+Order = tuple[str, int, Sequence[Arm]]
+# A list of cells for each column, with one cell for each output.
+Columns = dict[str, list[Any]]
 
 
 @dataclass(frozen=True)
 class Unit:
-    """One (prompt, seed), with the hash of each arm's image."""
+    """One (prompt, seed), with each arm's output: an image's hash, or else JSON."""
 
     prompt: str
     seed: int
     outputs: dict[str, str]
+
+    @property
+    def labels(self) -> list[str]:
+        return [f"{self.prompt!r}, seed {self.seed}, arm {arm}" for arm in self.outputs]
+
+
+def rounded(rows: list[list[float]], index: int = 0) -> list[float]:
+    return [round(row[index], SCORE_DECIMALS) for row in rows]
+
+
+def table_text(plan: Plan, units: Sequence[Unit], columns: Columns) -> str:
+    outputs = (([one_line(unit.prompt), unit.seed, arm], one) for unit in units for arm, one in unit.outputs.items())
+    rows = ([*key, *cells, one, FORMAT] for (key, one), *cells in zip(outputs, *columns.values(), strict=True))
+    return write_rows([*KEY_COLUMNS, *columns, plan.output, "format"], rows).decode()
 
 
 @dataclass
@@ -41,11 +61,12 @@ class Ledger:
     peak_bytes: int = 0
 
 
-class Experiment:
+class Experiment(ABC):
+    """There is one subclass for each kind of plan."""
+
     def __init__(self, session: Session, plan: Plan, title: str) -> None:
         self.session, self.plan, self.title, self.ledger = session, plan, title, Ledger()
         self._context = (session.settings.device_type, session.settings.stock)
-        self.audit_images: tuple[str, ...] = ()
         recalled = {section: session.library.recall(source) for section, source in plan.sources.items()}
         weights = {section: found for section, found in recalled.items() if found}
         self.weights = weights if len(weights) == len(recalled) else self._checked
@@ -63,11 +84,14 @@ class Experiment:
 
     @cached_property
     def setup(self) -> Setup:
-        intervention, calibration = self.plan.intervention, self.plan.calibration
-        assert intervention and calibration and self.plan.reference
-        files = {name: data for name, data in self.plan.files.items() if name == intervention.mask.image}
-        reference, audit_pair = tuple(self.plan.reference.pairs()), calibration.pairs()[0]
-        return Setup(self.models["model"], self.models["featurizer"], intervention, files, reference, audit_pair)
+        intervention, reference = self.plan.intervention, self.plan.reference
+        assert intervention and reference
+        files = {name: self.plan.files[name] for name in intervention.named_files()}
+        models = self.models["model"], self.models.get("featurizer")
+        return Setup(*models, intervention, files, tuple(reference.pairs()), self._audit_pairs())
+
+    @abstractmethod
+    def _audit_pairs(self) -> tuple[tuple[str, int], ...]: ...
 
     def reference(self) -> tuple[Reference, list[int] | None]:
         """With the number of patches on which each feature is active, or None if nothing encodes."""
@@ -78,60 +102,36 @@ class Experiment:
     def generate(self, pairs: Sequence[tuple[str, int]], arms: Sequence[Arm], phase: str) -> list[Unit]:
         return self.generate_each([(prompt, seed, arms) for prompt, seed in pairs], phase)
 
-    def generate_each(self, orders: Sequence[tuple[str, int, Sequence[Arm]]], phase: str) -> list[Unit]:
-        """The first call's images are the ones that audit the scorers and detectors."""
-        jobs = [Generate(self._context, self.setup, ((prompt, seed),), tuple(arms)) for prompt, seed, arms in orders]
+    def generate_each(self, orders: Sequence[Order], phase: str) -> list[Unit]:
+        jobs = self._jobs(orders)
         # Nothing else is needed now, and all the models together would not fit in 16 GB.
-        resident = [self.setup.generator, self.setup.featurizer, self.models[f"scorers.{self.plan.first_scorer}"]]
-        units = []
-        for job, entry in zip(jobs, self._complete(jobs, phase, "images", resident), strict=True):
-            self.ledger.used.append((phase, "images", *job.pairs[0], entry))
-            units.append(Unit(*job.pairs[0], dict(zip((arm.name for arm in job.arms), entry.images, strict=True))))
-        if not self.audit_images:
-            images = [image for unit in units for image in unit.outputs.values()]
-            self.audit_images = tuple(images[:: max(1, len(images) // AUDIT_IMAGES) | 1][:AUDIT_IMAGES])
-        return units
+        resident = [*self.setup.models, self.models[f"scorers.{self.plan.first_scorer}"]]
+        made = {}
+        for job, entry in zip(jobs, self._complete(jobs, phase, self.plan.outputs_noun, resident), strict=True):
+            outputs = iter(entry.images or entry.value)
+            for pair in job.pairs:
+                made[*pair, job.arms] = entry, Unit(*pair, {arm.name: next(outputs) for arm in job.arms})
+        ordered = [made[prompt, seed, tuple(arms)] for prompt, seed, arms in orders]
+        self.ledger.used += [(phase, self.plan.outputs_noun, unit.prompt, unit.seed, entry) for entry, unit in ordered]
+        return [unit for _, unit in ordered]
+
+    @abstractmethod
+    def _jobs(self, orders: Sequence[Order]) -> list[Generate]: ...
+
+    @abstractmethod
+    def whole_columns(self, units: Sequence[Unit], phase: str) -> Columns:
+        """The first scorer's score of each uncropped output, as `whole`, and what the plan's limits apply to."""
+
+    @abstractmethod
+    def study_columns(self, units: Sequence[Unit], phase: str, whole: Columns | None = None) -> Columns:
+        """Each scorer's column, and any detector's. `whole` spares scoring the same outputs again."""
+
+    @abstractmethod
+    def first_made(self, unit: Unit, target: Arm) -> float:
+        """When the store first held this test pair's target, whatever its controls then were."""
 
     def unload_generator(self) -> None:
         self.session.keep_only([model for section, model in self.models.items() if section != "model"])
-
-    def detect(self, column: str, units: Sequence[Unit], phase: str) -> list[Detection | None]:
-        """Each image's best box, or None if it does not pass the threshold. A rehearsal keeps every box."""
-        model = self.models["detector" + column.removeprefix("area")]
-        threshold = -1.0 if self.session.settings.rehearse else self.plan.detectors[column].threshold
-        groups = list(self._groups(units))
-        jobs = [Detect(self._context, model, *self._subjects(group)) for group in groups]
-        boxes = (Detection(*row) for row in self._measure(jobs, groups, phase, model.section))
-        return [box if box.score > threshold and box.area > 0 else None for box in boxes]
-
-    def score(
-        self,
-        scorer: str,
-        units: Sequence[Unit],
-        phase: str,
-        crops: Sequence[Crop | None] | None = None,
-        *,
-        subject: bool = False,
-    ) -> list[list[float]]:
-        """Each image's [score], or [score, subject]. Without `crops`, of the whole image."""
-        model, texts = (self.models[f"scorers.{scorer}"], (self.plan.measure.positive, self.plan.measure.negative))
-        groups, jobs, start = list(self._groups(units)), [], 0
-        for group in groups:
-            prompts = tuple(unit.prompt for unit in group for _ in unit.outputs)
-            cut = tuple(crops[start : start + len(prompts)]) if crops else (None,) * len(prompts)
-            jobs.append(Score(self._context, model, *self._subjects(group), texts, prompts if subject else None, cut))
-            start += len(prompts)
-        return self._measure(jobs, groups, phase, f"{scorer} on {'crops' if crops else 'whole images'}")
-
-    def _groups(self, units: Sequence[Unit]) -> Iterator[Sequence[Unit]]:
-        """As many whole units as fill a batch."""
-        together = max(1, (self.batch or 1) // len(units[0].outputs))
-        return (units[start : start + together] for start in range(0, len(units), together))
-
-    def _subjects(self, group: Sequence[Unit]) -> tuple[tuple[str, ...], int | None, tuple[str, ...], tuple[str, ...]]:
-        images = tuple(image for unit in group for image in unit.outputs.values())
-        labels = tuple(f"{unit.prompt!r}, seed {unit.seed}, arm {arm}" for unit in group for arm in unit.outputs)
-        return images, self.batch, self.audit_images, labels
 
     def _measure(self, jobs: Sequence[Job], groups: Sequence[Sequence[Unit]], phase: str, stage: str) -> list[Any]:
         entries = self._complete(jobs, phase, stage)

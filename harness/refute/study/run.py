@@ -1,4 +1,4 @@
-"""Run one sealed steering study, from its plan to its judgement."""
+"""Run one sealed study of a generator, from its plan to its judgement."""
 
 import time
 from pathlib import Path
@@ -8,6 +8,8 @@ import numpy as np
 from refute.base import usercode
 from refute.base.tabular import write_rows
 from refute.compute.session import Session
+from refute.models.arms import Arm
+from refute.plan.schema import ControlKind
 from refute.plan.sealing import SealedPlan
 from refute.receipts.evidence import AppliedEdit, Effort, Evidence, Maker
 from refute.receipts.runs import StudyResult
@@ -15,10 +17,10 @@ from refute.receipts.schema import CALIBRATION_SCORES, SCORES, UNITS
 from refute.rules.judge import figures, judge
 from refute.rules.table import parse_table
 from refute.study import calibration
-from refute.study.controls import choose_controls, study_arms
+from refute.study.controls import edited_arms, study_arms, unit_names
 from refute.study.existing import import_images
-from refute.study.experiment import TEST, Experiment, Unit
-from refute.study.measuring import Columns, study_columns, table_text, whole_image_columns
+from refute.study.experiment import TEST, Columns, Experiment, Unit, table_text
+from refute.study.kinds import experiment_for
 from refute.verdict import Judgement, Verdict
 
 REHEARSAL = "This was a rehearsal on random weights. Run without --refute-rehearse for a verdict."
@@ -29,61 +31,66 @@ def run_study(sealed: SealedPlan, session: Session) -> StudyResult:
     for reference in plan.rules.own.values():
         usercode.load(reference, plan.files)
     origins: Columns = {}
-    steering, files, imported = None, {}, list[str]()
+    applied, made_at, files, imported = None, {}, dict[str, str](), list[str]()
     if plan.images:
         units, origins, imported = import_images(sealed.root, plan, session.store)
-        experiment = Experiment(session, plan, sealed.study)
+        experiment = experiment_for(session, plan, sealed.study)
     else:
-        experiment = Experiment(session, plan, sealed.study)
-        units, steering, files[CALIBRATION_SCORES] = _make_images(experiment)
-    whole = None if plan.rules.max_subject_drop is None else whole_image_columns(experiment, units, TEST)
-    columns = study_columns(experiment, units, TEST, whole) | ({"subject": whole["subject"]} if whole else {})
-    files[SCORES] = table_text(units, columns | origins)
+        experiment = experiment_for(session, plan, sealed.study)
+        units, target, applied, files = _make_outputs(experiment)
+        made_at = {(unit.prompt, unit.seed): experiment.first_made(unit, target) for unit in units}
+    whole = experiment.whole_columns(units, TEST) if plan.rules.limits else None
+    costs = {column: cells for column, cells in (whole or {}).items() if column != "whole"}
+    files[SCORES] = table_text(plan, units, experiment.study_columns(units, TEST, whole) | costs | origins)
     # Judged from the very text that the receipt hashes, as an outsider will judge it.
     table = parse_table(files[SCORES].encode(), Path(SCORES), plan)
     judgement, reported = judge(table, plan), figures(table, plan)
     if session.settings.rehearse:
         judgement, reported = Judgement(Verdict.NO_VERDICT, REHEARSAL, ()), {}
     files[UNITS] = _units_text(experiment, imported)
-    return StudyResult(judgement, reported, _evidence(sealed, experiment, units, steering, began), files)
+    return StudyResult(judgement, reported, _evidence(sealed, experiment, made_at, applied, began), files)
 
 
-def _make_images(experiment: Experiment) -> tuple[list[Unit], AppliedEdit, str]:
+def _make_outputs(experiment: Experiment) -> tuple[list[Unit], Arm, AppliedEdit, dict[str, str]]:
+    """The test pairs, the target, how it was applied, and the calibration's table if there is one."""
     plan, rehearse = experiment.plan, experiment.session.settings.rehearse
-    assert plan.calibration and plan.featurizer and experiment.batch
+    assert experiment.batch
     reference, active = experiment.reference()
     if rehearse and active:
         # Most features of a random SAE never fire.
         active = [count + 1 for count in active]
-    controls = choose_controls(plan, active)
-    trials = calibration.generate_strengths(experiment, reference.median_norm)
-    whole = whole_image_columns(experiment, trials, calibration.PHASE)
-    points = calibration.curve(plan.calibration.strengths, whole)
+    edited = edited_arms(plan, reference, active)
+    trials, points, whole, columns = [], [], {}, {}
+    if plan.calibration and plan.calibration.strengths:
+        trials = calibration.generate_strengths(experiment, edited[0], reference.median_norm)
+        whole = experiment.whole_columns(trials, calibration.PHASE)
+        points = calibration.curve(plan.calibration.strengths, whole)
     magnitude = calibration.choose_magnitude(plan, points, reference.median_norm, rehearse=rehearse)
     responses = calibration.sensitivity(experiment)
-    arms = study_arms(plan, controls, magnitude)
+    arms = study_arms(edited, magnitude)
     units = experiment.generate(plan.data.pairs(), arms, TEST)
     experiment.unload_generator()
-    columns = study_columns(experiment, trials, calibration.PHASE, whole)
-    is_sae = active is not None and plan.featurizer.kind != "direction"
-    steering = AppliedEdit(
+    if trials:
+        columns = experiment.study_columns(trials, calibration.PHASE, whole)
+    counts = active if active and plan.control_kind is ControlKind.FEATURES else []
+    applied = AppliedEdit(
+        outputs=plan.outputs_noun,
         magnitude=magnitude,
+        units={arm.name: unit_names(plan, reference, arm) for arm in arms if arm.units},
         batch=experiment.batch,
         reference=reference,
         densities={
-            arm.name: active[arm.feature] / reference.patches
-            for arm in arms
-            if is_sae and active and arm.feature is not None
+            arm.name: counts[arm.feature] / reference.patches for arm in arms if counts and arm.feature is not None
         },
         calibration=points,
-        calibrated_strength=calibration.best_strength(points, plan.rules.max_subject_drop),
+        calibrated_strength=calibration.best_strength(points, plan.calibration_limits),
         calibration_coverage={
             column: float(np.mean([area is not None for area in columns[column][:: 1 + len(points)]]))
             for column in plan.detectors
         },
         sensitivity=responses,
     )
-    return units, steering, table_text(trials, columns | whole)
+    return units, arms[1], applied, {CALIBRATION_SCORES: table_text(plan, trials, columns | whole)} if trials else {}
 
 
 def _units_text(experiment: Experiment, imported: list[str]) -> str:
@@ -93,27 +100,30 @@ def _units_text(experiment: Experiment, imported: list[str]) -> str:
 
 
 def _evidence(
-    sealed: SealedPlan, experiment: Experiment, units: list[Unit], steering: AppliedEdit | None, began: float
+    sealed: SealedPlan,
+    experiment: Experiment,
+    made_at: dict[tuple[str, int], float],
+    applied: AppliedEdit | None,
+    began: float,
 ) -> Evidence:
-    ledger, store, sealed_at = experiment.ledger, experiment.session.store, sealed.seal.sealed_at.timestamp()
+    ledger, sealed_at = experiment.ledger, sealed.seal.sealed_at.timestamp()
     earlier = [
         (stage, prompt, seed)
         for phase, stage, prompt, seed, entry in ledger.used
         if phase == TEST and entry.created_at < sealed_at
     ]
-    imaged = {(prompt, seed) for stage, prompt, seed in earlier if stage == "images"}
-    if steering:
-        # Another plan, with other controls, may have made the very same steered image.
-        made_at = {(unit.prompt, unit.seed): store.image_path(unit.outputs["target"]).stat().st_mtime for unit in units}
-        imaged |= {pair for pair, moment in made_at.items() if moment < sealed_at}
+    making = experiment.plan.outputs_noun
+    imaged = {(prompt, seed) for stage, prompt, seed in earlier if stage == making}
+    # Another plan, with other controls, may have made the very same target.
+    imaged |= {pair for pair, moment in made_at.items() if moment < sealed_at}
     makers = {entry.maker_id: entry.maker for *_, entry in ledger.used}
     return Evidence(
         rehearsal=experiment.session.settings.rehearse,
         weights=experiment.weights,
-        steering=steering,
+        steering=applied,
         makers={name: Maker.model_validate(maker) for name, maker in makers.items()},
         pairs_imaged_before_seal=len(imaged),
-        pairs_scored_before_seal=len({(prompt, seed) for stage, prompt, seed in earlier if stage != "images"}),
+        pairs_scored_before_seal=len({(prompt, seed) for stage, prompt, seed in earlier if stage != making}),
         effort=Effort(
             images_made=ledger.images_made,
             steady_seconds=ledger.steady_seconds,

@@ -208,7 +208,8 @@ def image_hashes(table: Path) -> set[str]:
 
 
 def run_images(run: Path, receipt: Receipt) -> set[str]:
-    tables = [name for name in (SCORES, CALIBRATION_SCORES) if receipt.evidence and name in receipt.outputs]
+    has_images = receipt.evidence and receipt.evidence.outputs == "images"
+    tables = [name for name in (SCORES, CALIBRATION_SCORES) if has_images and name in receipt.outputs]
     return {image for name in tables for image in image_hashes(run / name)}
 
 

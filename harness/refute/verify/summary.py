@@ -62,5 +62,5 @@ def _limits(result: Verification) -> list[str]:
     if Level.DRAWN in result.levels:
         limits.append("that no other plan was tried in private, or anchored outside this log")
     else:
-        limits.append("that the plan came before the images, or that no other plan or run was tried in private")
+        limits.append("that the plan came before the outputs, or that no other plan or run was tried in private")
     return limits

@@ -20,13 +20,13 @@ def test_the_hat_feature_wins_on_calibration_prompts_alone(new, refute, monkeypa
     new()
     claim = Path("prereg/hat/_claim.toml")
     claim.write_text(claim.read_text().replace("seeds = [0, 1]", "seeds = [0]").replace("0.25, 0.5, 1.0", "0.5, 1.0"))
-    prompts, render = set(), Experiment.render_each
+    prompts, render = set(), Experiment.generate_each
 
     def watched(experiment, pairs, *rest):
         prompts.update(prompt for prompt, *_ in pairs)
         return render(experiment, pairs, *rest)
 
-    monkeypatch.setattr(Experiment, "render_each", watched)
+    monkeypatch.setattr(Experiment, "generate_each", watched)
     command = f"screen hat --top 2 --features {HAT - 10}-{HAT + 10},446"
     output, rows = refute(command), ranking()
     assert "EXPLORATORY ranking of 22 features" in output

@@ -148,7 +148,7 @@ def test_only_needed_files_are_downloaded_and_the_sae_before_the_large_ones(stan
         (75, lambda n: {"data": {"prompts": ["a dog", "x" * n]}}, "model: .* is 78 tokens long, and the limit is 77"),
         (75, lambda n: {"measure": {"positive": "! " * n}}, "scorers.clip: .* is 78 tokens long, and the limit is 77"),
         (62, lambda n: {"measure": {"negative": "x" * n}}, "scorers.siglip: .* is 65 tokens long, and the limit is 64"),
-        (14, lambda n: {"detector": {"queries": ["x" * n]}}, "queries: .* is 17 tokens long, and the limit is 16"),
+        (14, lambda n: {"detector": {"queries": ["x" * n]}}, "detector: .* is 17 tokens long, and the limit is 16"),
     ],
 )
 def test_trap_text_one_token_over_the_limit_is_refused_before_any_weights(

@@ -13,9 +13,9 @@ from PIL import Image
 from refute.base.pictures import encode_png
 from refute.compute.session import Session
 from refute.compute.settings import Settings
-from refute.plan.schema import Plan
-from refute.study.experiment import Experiment, Unit
-from refute.study.measuring import study_columns
+from refute.plan.images import ImagePlan
+from refute.study.experiment import Unit
+from refute.study.images import ImageExperiment
 from tests.support import projects
 
 PHOTOS = projects.SHARED / "photos"
@@ -59,11 +59,11 @@ def test_boxes_agree_to_a_pixel_and_scores_to_a_hundredth(tmp_path, path):
     with Session(Settings(tmp_path), tmp_path) as session:
         images = [session.store.put_image(encode_png(np.asarray(Image.open(PHOTOS / row["file"])))) for row in rows]
         units = [Unit(row["file"], 0, {"baseline": image}) for row, image in zip(rows, images, strict=True)]
-        experiment = Experiment(session, Plan(**PLAN), "photographs")
+        experiment = ImageExperiment(session, ImagePlan(**PLAN), "photographs")
         if path == "fast":
             # As for generated images, which are all of one size too.
             experiment.batch, experiment.audit_images = 1, tuple(images[:1])
-        columns = study_columns(experiment, units, "test")
+        columns = experiment.study_columns(units, "test")
         columns["whole"] = [score for (score,) in experiment.score("siglip", units, "test")]
     assert {entry.maker["path"] for *_, entry in experiment.ledger.used} == {path}
     compared = {"whole": "q_whole", "siglip": "q_crop", "area": "area", "box_score": "owl_score"}

@@ -107,8 +107,8 @@ def test_calibration_recovers_the_world_that_made_it(strict, tmp_path):
     (tmp_path / "c.csv").write_bytes(write_rows(["prompt", "seed", "arm", *table.columns], rows))
     found = calibrated(default, Calibration(tmp_path / "c.csv", strength=1.2), strict)
     assert found.scorers["siglip"].model_dump(include=set(world)) == pytest.approx(world, rel=0.13)
-    assert found.images.model_dump(include=set(shared)) == pytest.approx(shared, rel=0.13)
-    assert found.images.target_zoom == pytest.approx(1.3, rel=0.03)
+    assert found.shared.model_dump(include=set(shared)) == pytest.approx(shared, rel=0.13)
+    assert found.shared.target_zoom == pytest.approx(1.3, rel=0.03)
     assert "control_sd" not in found.sources
     assert calibrated(default, Calibration(tmp_path / "c.csv"), strict).images.target_zoom == pytest.approx(1, rel=0.03)
 

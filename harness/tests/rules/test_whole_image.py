@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from refute.base.errors import PlanError
 from refute.plan.reading import read_plan
 from refute.power.sizes import resized
-from refute.rules import whole_image
+from refute.rules import mean_effect
 from refute.rules.judge import judge
 from refute.verdict import Outcome, Verdict
 
@@ -51,15 +51,15 @@ def test_shuffles_equal_brute_force_swapping(
     plan = with_rules(resized(plans["whole_image"], 6, seeds), shuffles=100, max_p=0.3, seed=seed, **thresholds)
     table = make_table(plan, rival=rival, seed=seed)
     expected = swapped_tables_that_pass(table.columns["clip"], plan.rules)
-    assert whole_image.passing_shuffles(table, plan, "clip", "target") == expected
+    assert mean_effect.passing_shuffles(table, plan, "clip", "target") == expected
 
 
 def test_batching_changes_no_shuffle(plans, make_table, with_rules, monkeypatch):
     plan = with_rules(resized(plans["whole_image"], 6, 2), shuffles=300, max_p=0.3)
     table = make_table(plan, 9)
-    monkeypatch.setattr(whole_image, "CELLS_PER_SHUFFLE_BATCH", 100)
+    monkeypatch.setattr(mean_effect, "CELLS_PER_SHUFFLE_BATCH", 100)
     expected = swapped_tables_that_pass(table.columns["clip"], plan.rules)
-    assert whole_image.passing_shuffles(table, plan, "clip", "target") == expected > 10
+    assert mean_effect.passing_shuffles(table, plan, "clip", "target") == expected > 10
 
 
 def test_values_are_the_protocols(plans, make_table, edited):

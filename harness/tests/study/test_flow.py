@@ -41,7 +41,9 @@ def test_reference_figures_against_plain_arithmetic(models, difference):
     site, _ = helpers.steering(generator)
     pairs, seen = [("a dog", 0), ("a cat", 1), ("a fox", 2)], []
     with torch.no_grad():
-        result = observe(generator, generator.basis(site, sae, pairs), site, pairs, difference=difference)
+        result = observe(
+            generator, generator.basis(site, sae, pairs), site, pairs, "output_minus_input" if difference else "output"
+        )
         for pair in pairs:
             generator.observe([pair], site, lambda _, given, made: seen.append((given, made)))
     read = [made - given if difference else made for given, made in seen]
@@ -92,7 +94,7 @@ def test_every_steered_arm_gets_the_same_magnitude(study, models, started):
 
 def test_calibration_takes_the_largest_effect_that_keeps_the_subject():
     points = [CalibrationPoint(strength=s, effect=e, subject_drop=d) for s, e, d in [(1, 3, 1), (2, 2, 5), (4, 9, 5.1)]]
-    assert [best_strength(points, limit) for limit in (5, 6, 0.5)] == [1, 4, None]
+    assert [best_strength(points, {"subject": limit}) for limit in (5, 6, 0.5)] == [1, 4, None]
 
 
 def test_a_calibrated_plan_uses_that_strength_or_makes_no_test_image(study, models, started):

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from refute.models.arms import BASELINE, Arm
-from refute.models.edits import Basis, Edit
+from refute.models.edits import ALL, Basis, Edit
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class Addition(Edit):
     deltas: Tensor
 
     @classmethod
-    def of(cls, arms: Sequence[Arm], basis: Basis) -> Self:
+    def of(cls, arms: Sequence[Arm], basis: Basis, intervention: object) -> Self:
         directions = ((arm.magnitude, basis.direction(arm)) for arm in arms)
         deltas = torch.stack([size * along / along.norm() if size else 0 * along for size, along in directions])
         return cls(deltas.float().to(basis.device))
@@ -30,5 +30,5 @@ class Addition(Edit):
     def __len__(self) -> int:
         return len(self.deltas)
 
-    def change(self, stream: Tensor) -> Tensor:
-        return self.deltas[:, None]
+    def change(self, stream: Tensor, columns: slice = ALL, draws: Tensor | None = None) -> Tensor:
+        return self.deltas[:, None, columns]

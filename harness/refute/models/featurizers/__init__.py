@@ -1,7 +1,7 @@
 """SAEs and plain directions."""
 
 from refute.base.errors import ModelError
-from refute.models.featurizers import saelens, saeuron, sdxl_unbox
+from refute.models.featurizers import saelens, sdxl_unbox, sparsify
 from refute.models.featurizers.base import Featurizer
 from refute.models.featurizers.custom import CustomFeaturizer
 from refute.models.featurizers.direction import Directions
@@ -11,7 +11,12 @@ from refute.models.loading import Loading, random_weights
 from refute.plan.models import FeaturizerSpec
 
 REHEARSAL_K = 10
-FOLDER_READERS = {"sdxl_unbox": sdxl_unbox.load, "saeuron": saeuron.load, "saelens": saelens.load}
+FOLDER_READERS = {
+    "sdxl_unbox": sdxl_unbox.load,
+    "saeuron": sparsify.load,
+    "sparsify": sparsify.load,
+    "saelens": saelens.load,
+}
 
 
 def read_featurizer(spec: FeaturizerSpec, loading: Loading) -> Featurizer:

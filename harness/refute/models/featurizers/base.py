@@ -15,6 +15,16 @@ class Featurizer:
 
     # (feature, width), of any norm.
     directions: Tensor
+    # What its files say that it was trained on, in a plan's terms. None where they are silent.
+    site: str | None = None
+    centred: bool | None = None
+
+    def check_site(self, site: str, reads: str) -> None:
+        """Every layer has the same width, so an SAE would read the wrong one unnoticed."""
+        if self.site not in (None, site):
+            raise ModelError(f"intervention.site is {site}, but this SAE was trained on {self.site}")
+        if self.centred and reads != "centred_output":
+            raise ModelError('featurizer.reads: this SAE was trained with centred weights. Write "centred_output".')
 
     def encode(self, activations: Tensor) -> Tensor | None:
         """From one image's (patch, width) to (patch, feature), zero where a feature is not active."""

@@ -1,5 +1,6 @@
 """SAEs saved by SAELens: ReLU, TopK and JumpReLU. It saves a trained BatchTopK as JumpReLU."""
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -65,6 +66,7 @@ class SaelensConfig(Config):
         stated = config.get("normalize_activations")
         options["normalize_activations"] = "expected_average_only_in" if stated is True else stated or "none"
         arguments = config.get("activation_fn_kwargs")
+        options["metadata"] = config
         return options | (arguments if isinstance(arguments, dict) else {})
 
     @model_validator(mode="after")
@@ -92,7 +94,7 @@ def load(config_path: Path, checkpoint: Path, device: torch.device) -> PerPatch:
         return values.relu() * (values > tensors["threshold"])
 
     activation: Callable[[Tensor], Tensor] = jump_relu if "threshold" in tensors else torch.relu
-    return PerPatch(
+    featurizer = PerPatch(
         encoder=encoder,
         directions=directions,
         input_bias=tensors["b_dec"] if config.apply_b_dec_to_input else 0.0,
@@ -101,3 +103,16 @@ def load(config_path: Path, checkpoint: Path, device: torch.device) -> PerPatch:
         activation=top_k(config.k) if config.k else activation,
         normalisation=NORMALISATIONS[config.normalize_activations],
     )
+    trained = config.metadata if isinstance(config.metadata, dict) else {}
+    featurizer.site = _site_of(str(trained.get("hook_name") or trained.get("hook_point")))
+    featurizer.centred = (trained.get("model_from_pretrained_kwargs") or {}).get("center_writing_weights")
+    return featurizer
+
+
+def _site_of(hook: str) -> str | None:
+    """From TransformerLens's name. The stream before a block is the output of the block before."""
+    if not (match := re.fullmatch(r"blocks\.(\d+)\.(.+)", hook)):
+        return None
+    layer = int(match[1])
+    sites = {"hook_resid_post": f"residual.{layer}", "mlp.hook_post": f"mlp.{layer}"}
+    return (sites | ({"hook_resid_pre": f"residual.{layer - 1}"} if layer else {})).get(match[2], hook)

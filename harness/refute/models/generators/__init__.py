@@ -42,6 +42,9 @@ class Generator(Protocol):
 
     def basis(self, site: Any, featurizer: Featurizer | None, reference: Sequence[Pair]) -> Basis: ...
 
+    def describe(self, site: Any, pair: Pair) -> dict[str, Any]:
+        """Further fields of the receipt's `Reference`."""
+
     def observe(self, pairs: Sequence[Pair], site: Any, see: Observer) -> None: ...
 
     def generate(self, pairs: Sequence[Pair], site: Any, edit: Edit) -> Generated: ...

@@ -109,6 +109,9 @@ class UNetGenerator:
     def basis(self, site: UNetSite, featurizer: Featurizer | None, reference: Sequence[Pair]) -> Basis:
         return Basis(site.width, self.device, featurizer)
 
+    def describe(self, site: UNetSite, pair: Pair) -> dict[str, Any]:
+        return {}
+
     def noise(self, seed: int) -> tuple[Tensor, torch.Generator]:
         """The same on every device, with the generator from which later steps go on drawing."""
         generator = torch.Generator("cpu").manual_seed(seed)

@@ -10,16 +10,12 @@ from refute.base.pictures import Crop, Detection, decode_png
 from refute.base.tabular import Row
 from refute.reproduce import comparison
 from refute.reproduce.comparison import Reproduction
-from refute.study.experiment import TEST, Experiment, Unit
-from refute.study.measuring import BOX_FIELDS
+from refute.rules.table import Key, name_of
+from refute.study.experiment import TEST, Unit
+from refute.study.images import BOX_FIELDS, ImageExperiment
 
-Key = tuple[str, int, str]
 # The table rounds boxes to four decimals, which can move a crop's edge across a pixel.
 BOX_ROUNDING = 2e-4
-
-
-def _name(key: Key) -> str:
-    return f"{key[0]!r}, seed {key[1]}, {key[2]}"
 
 
 def _iou(one: Detection, other: Detection) -> float:
@@ -30,8 +26,8 @@ def _iou(one: Detection, other: Detection) -> float:
 
 
 @dataclass
-class Sample:
-    experiment: Experiment
+class ImageSample:
+    experiment: ImageExperiment
     units: Sequence[Unit]
     rows: Mapping[Key, Row]
     result: Reproduction
@@ -48,10 +44,16 @@ class Sample:
         cuts = [self._crops(shift) for shift in (-BOX_ROUNDING, BOX_ROUNDING)] if plan.detector else [None]
         for scorer in plan.scorers:
             tries = [[row[0] for row in self.experiment.score(scorer, self.units, TEST, crops)] for crops in cuts]
-            self._compare_scores(scorer, tries, thresholds[scorer])
+            self.result.compare_scores(scorer, self.rows, self.images, tries, thresholds[scorer])
         if plan.rules.max_subject_drop is not None:
             rows = self.experiment.score(plan.first_scorer, self.units, TEST, subject=True)
-            self._compare_scores("subject", [[row[1] for row in rows]], plan.rules.max_subject_drop)
+            subjects = [[row[1] for row in rows]]
+            self.result.compare_scores("subject", self.rows, self.images, subjects, plan.rules.max_subject_drop)
+        if not plan.images:
+            same = sum(self.rows[key].cells["image"] == image for key, image in self.images.items())
+            self.result.notes.append(
+                f"{same} of {len(self.rows)} images are the same bit for bit, which is not required."
+            )
 
     def _claimed_box(self, key: Key, image: str, shift: float = 0) -> Detection | None:
         row = self.rows[key]
@@ -79,7 +81,7 @@ class Sample:
         for (key, image), ours in zip(self.images.items(), found, strict=True):
             area = self.rows[key].number(column)
             if ours and area is None:
-                hidden[_name(key)] = ours.score - self.experiment.plan.detectors[column].threshold
+                hidden[name_of(key)] = ours.score - self.experiment.plan.detectors[column].threshold
             if ours is None or area is None:
                 others += [key] * ((ours is None) != (area is None))
                 continue
@@ -93,7 +95,7 @@ class Sample:
         self.result.add_worst(f"{column}, score over the threshold of a box left out", hidden, comparison.BOX_SCORE)
         self.result.add_worst(
             f"{column}, images with another box",
-            {_name(others[0]) if others else "": len(others)},
+            {name_of(others[0]) if others else "": len(others)},
             math.ceil(comparison.OTHER_BOX_SHARE * len(found)),
         )
         by_arm = Counter(arm for *_, arm in others)
@@ -105,19 +107,3 @@ class Sample:
             self.result.add_worst(f"{column}, such images in {what}", counts, math.ceil(share * len(self.units)))
         means = {arm: fmean(shares) for arm, shares in errors.items()}
         self.result.add_worst(f"{column}, any arm's mean, as a share", means, comparison.MEAN_AREA_SHARE)
-
-    def _compare_scores(self, column: str, tries: list[list[float]], threshold: float) -> None:
-        errors = {
-            key: min((theirs - score for score in ours), key=abs)
-            for key, *ours in zip(self.images, *tries, strict=True)
-            if (theirs := self.rows[key].number(column)) is not None and math.isfinite(theirs)
-        }
-        named = {_name(key): error for key, error in errors.items()}
-        self.result.add_worst(f"{column}, any image", named, comparison.image_tolerance(threshold))
-        changes: dict[str, list[float]] = defaultdict(list)
-        for (prompt, seed, arm), error in errors.items():
-            if (prompt, seed, "baseline") in errors:
-                changes[arm].append(error - errors[prompt, seed, "baseline"])
-        effects = {arm: fmean(change) for arm, change in changes.items()}
-        tolerance = comparison.effect_tolerance(threshold, len(self.units))
-        self.result.add_worst(f"{column}, any arm's effect", effects, tolerance)

@@ -1,4 +1,4 @@
-"""P1 to P5: the rules of a study that scores whole images."""
+"""P1 to P5: the rules of a study whose effect is a plain mean, of whole images, texts or logits."""
 
 import math
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from refute.plan.rules import StrictWholeImageRules, WholeImageThresholds
+from refute.plan.rules import MeanEffectThresholds, StrictMeanEffectThresholds
 from refute.plan.schema import Plan
 from refute.rules.base import Role, Rule, large_enough, ranks_first, subject_kept
 from refute.rules.table import Floats, ScoreTable
@@ -18,8 +18,8 @@ from refute.verdict import Finding
 CELLS_PER_SHUFFLE_BATCH = 2**20
 
 
-def thresholds(plan: Plan) -> WholeImageThresholds:
-    assert isinstance(plan.rules, WholeImageThresholds)
+def thresholds(plan: Plan) -> MeanEffectThresholds:
+    assert isinstance(plan.rules, MeanEffectThresholds)
     return plan.rules
 
 
@@ -41,7 +41,7 @@ def significance(table: ScoreTable, plan: Plan, scorer: str, arm: str) -> Findin
     p = sign_flip_p(table.change(scorer, arm).mean(1), rules.seed)
     passed = passing_shuffles(table, plan, scorer, arm)
     rate, allowance = passed / rules.shuffles, f"at most {100 * rules.max_shuffle_pass_rate:g}% may"
-    if isinstance(rules, StrictWholeImageRules):
+    if isinstance(rules, StrictMeanEffectThresholds):
         # A large effect on one seed passes close to max_p of its shuffles, so the count alone is a coin toss.
         rate = rates.lower_bound(passed, rules.shuffles, rules.shuffle_confidence)
         allowance += ", beyond sampling error"
@@ -94,10 +94,10 @@ def every_seed(table: ScoreTable, plan: Plan, scorer: str, arm: str) -> Finding:
     return Finding.of(at_least(weakest, least), weakest, least, sentence)
 
 
-CLAIM_RULES = (
+EFFECT_RULES = (
     Rule("P1", Role.CLAIM, effect, "Is the effect large enough?"),
     Rule("P2", Role.CLAIM, rank, "Does it beat every control?"),
     Rule("P3", Role.CLAIM, significance, "Is it more than chance?"),
     Rule("P4", Role.CLAIM, every_seed, "Does it hold for every seed?"),
-    Rule("P5", Role.CLAIM, subject_kept, "Does the subject survive?"),
 )
+WHOLE_IMAGE_RULES = (*EFFECT_RULES, Rule("P5", Role.CLAIM, subject_kept, "Does the subject survive?"))

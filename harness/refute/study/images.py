@@ -1,0 +1,97 @@
+"""An experiment whose outputs are images: whole, or cropped to what a detector finds."""
+
+from collections.abc import Iterator, Sequence
+
+from refute.base.pictures import Crop, Detection
+from refute.compute.jobs import Detect, Generate, Score
+from refute.models.arms import Arm
+from refute.plan.images import ImagePlan
+from refute.study.experiment import Columns, Experiment, Order, Unit, rounded
+
+AUDIT_IMAGES = 4
+BOX_FIELDS = ("left", "top", "right", "bottom", "score")
+
+
+class ImageExperiment(Experiment):
+    plan: ImagePlan
+    audit_images: tuple[str, ...] = ()
+
+    def generate_each(self, orders: Sequence[Order], phase: str) -> list[Unit]:
+        """The first call's images are the ones that audit the scorers and detectors."""
+        units = super().generate_each(orders, phase)
+        if not self.audit_images:
+            images = [image for unit in units for image in unit.outputs.values()]
+            self.audit_images = tuple(images[:: max(1, len(images) // AUDIT_IMAGES) | 1][:AUDIT_IMAGES])
+        return units
+
+    def _jobs(self, orders: Sequence[Order]) -> list[Generate]:
+        return [Generate(self._context, self.setup, ((prompt, seed),), tuple(arms)) for prompt, seed, arms in orders]
+
+    def _audit_pairs(self) -> tuple[tuple[str, int], ...]:
+        assert self.plan.calibration
+        return (self.plan.calibration.pairs()[0],)
+
+    def first_made(self, unit: Unit, target: Arm) -> float:
+        return self.session.store.image_path(unit.outputs[target.name]).stat().st_mtime
+
+    def whole_columns(self, units: Sequence[Unit], phase: str) -> Columns:
+        rows = self.score(self.plan.first_scorer, units, phase, subject=True)
+        return {"whole": rounded(rows), "subject": rounded(rows, 1)}
+
+    def study_columns(self, units: Sequence[Unit], phase: str, whole: Columns | None = None) -> Columns:
+        """An image with no detection is scored whole, for an exploratory figure."""
+        plan = self.plan
+        columns: Columns = {}
+        boxes = {column: self.detect(column, units, phase) for column in plan.detectors}
+        crops = (
+            [box.crop(plan.measure.crop_scale) if box else None for box in boxes["area"]]
+            if plan.measure.crop_scale
+            else None
+        )
+        for scorer in plan.scorers:
+            if whole and not crops and scorer == plan.first_scorer:
+                columns[scorer] = whole["whole"]
+            else:
+                columns[scorer] = rounded(self.score(scorer, units, phase, crops))
+        for column, found in boxes.items():
+            columns[column] = [box and float(f"{box.area:.8g}") for box in found]
+        for name in BOX_FIELDS if boxes else ():
+            columns[f"box_{name}"] = [box and round(getattr(box, name), 4) for box in boxes["area"]]
+        return columns
+
+    def detect(self, column: str, units: Sequence[Unit], phase: str) -> list[Detection | None]:
+        """Each image's best box, or None if it does not pass the threshold. A rehearsal keeps every box."""
+        model = self.models["detector" + column.removeprefix("area")]
+        threshold = -1.0 if self.session.settings.rehearse else self.plan.detectors[column].threshold
+        groups = list(self._groups(units))
+        jobs = [Detect(self._context, model, *self._subjects(group)) for group in groups]
+        boxes = (Detection(*row) for row in self._measure(jobs, groups, phase, model.section))
+        return [box if box.score > threshold and box.area > 0 else None for box in boxes]
+
+    def score(
+        self,
+        scorer: str,
+        units: Sequence[Unit],
+        phase: str,
+        crops: Sequence[Crop | None] | None = None,
+        *,
+        subject: bool = False,
+    ) -> list[list[float]]:
+        """Each image's [score], or [score, subject]. Without `crops`, of the whole image."""
+        model, texts = (self.models[f"scorers.{scorer}"], (self.plan.measure.positive, self.plan.measure.negative))
+        groups, jobs, start = list(self._groups(units)), [], 0
+        for group in groups:
+            prompts = tuple(unit.prompt for unit in group for _ in unit.outputs)
+            cut = tuple(crops[start : start + len(prompts)]) if crops else (None,) * len(prompts)
+            jobs.append(Score(self._context, model, *self._subjects(group), texts, prompts if subject else None, cut))
+            start += len(prompts)
+        return self._measure(jobs, groups, phase, f"{scorer} on {'crops' if crops else 'whole images'}")
+
+    def _groups(self, units: Sequence[Unit]) -> Iterator[Sequence[Unit]]:
+        """As many whole units as fill a batch."""
+        together = max(1, (self.batch or 1) // len(units[0].outputs))
+        return (units[start : start + together] for start in range(0, len(units), together))
+
+    def _subjects(self, group: Sequence[Unit]) -> tuple[tuple[str, ...], int | None, tuple[str, ...], tuple[str, ...]]:
+        images = tuple(image for unit in group for image in unit.outputs.values())
+        return images, self.batch, self.audit_images, tuple(label for unit in group for label in unit.labels)

@@ -1,0 +1,107 @@
+"""An experiment whose outputs are a language model's texts, or its logits."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+
+from refute.base.files import json_digest
+from refute.compute.jobs import Generate, ScoreTexts
+from refute.models.arms import Arm
+from refute.plan.text import TextPlan
+from refute.rules.table import GATED_ARMS
+from refute.study.experiment import TEST, Columns, Experiment, Order, Unit, rounded
+
+# Bounds the key-value cache of one batch. A token is taken as three characters, so that no tokenizer is needed.
+TOKENS_AT_ONCE, CHARACTERS_A_TOKEN = 16_384, 3
+SCORED_AT_ONCE = 512
+
+
+class TextExperiment(Experiment):
+    plan: TextPlan
+
+    def generate_each(self, orders: Sequence[Order], phase: str) -> list[Unit]:
+        # Texts are stored by the batch, which another plan would cut differently. So each target is noted by itself.
+        for prompt, seed, arms in orders if phase == TEST else ():
+            if not self.session.store.get(key := self._target_key(prompt, seed, arms[1])):
+                self.session.store.put(key, None)
+        return super().generate_each(orders, phase)
+
+    def first_made(self, unit: Unit, target: Arm) -> float:
+        entry = self.session.store.get(self._target_key(unit.prompt, unit.seed, target))
+        assert entry
+        return entry.created_at
+
+    def _target_key(self, prompt: str, seed: int, target: Arm) -> str:
+        model = self.plan.model.model_dump(include={"bos", "chat", "system"})
+        files = [one.weights.files for one in self.setup.models]
+        return json_digest(["target", files, model, self.plan.intervention.identity({}), prompt, seed, target.key[1:]])
+
+    def _jobs(self, orders: Sequence[Order]) -> list[Generate]:
+        """Several pairs to a job, as a small batch mostly waits for weights. Sorted, so that there is less padding."""
+        spec = self.plan.model
+        batches: dict[tuple[Arm, ...], list[list[tuple[str, int]]]] = defaultdict(lambda: [[]])
+        for prompt, seed, arms in sorted(orders, key=lambda order: len(order[0])):
+            rows = min(spec.batch, TOKENS_AT_ONCE // (1 + len(prompt) // CHARACTERS_A_TOKEN + spec.new_tokens))
+            groups = batches[tuple(arms)]
+            if len(groups[-1]) >= max(1, rows // len(arms)):
+                groups.append([])
+            groups[-1].append((prompt, seed))
+        return [
+            Generate(self._context, self.setup, tuple(pairs), arms, () if spec.new_tokens else self._answers(pairs))
+            for arms, groups in batches.items()
+            for pairs in groups
+        ]
+
+    def _answers(self, pairs: Sequence[tuple[str, int]]) -> tuple[tuple[str, str], ...]:
+        return tuple(self.plan.answers_to(prompt) for prompt, _ in pairs)
+
+    def _audit_pairs(self) -> tuple[tuple[str, int], ...]:
+        """Of different lengths, so that padding is audited too."""
+        ordered = sorted(self.plan.reference.pairs(), key=lambda pair: len(pair[0]))
+        return ordered[0], ordered[len(ordered) // 2]
+
+    def whole_columns(self, units: Sequence[Unit], phase: str) -> Columns:
+        columns: Columns = {"whole": self._scores(self.plan.first_scorer, units, phase)}
+        if not self.plan.gates:
+            return columns
+        columns["subject"] = rounded(self._score("gates.topic", units, phase))
+        # Fluency costs as much as making the text, and the rules read it for the target alone.
+        arms = GATED_ARMS if phase == TEST else None
+        rows = self._score("gates.fluency", units, phase, arms=arms)
+        for index, column in enumerate(self.plan.rules.gate_columns):
+            cells = iter(rounded(rows, index))
+            columns[column] = [
+                next(cells) if not arms or arm in arms else None for unit in units for arm in unit.outputs
+            ]
+        return columns
+
+    def study_columns(self, units: Sequence[Unit], phase: str, whole: Columns | None = None) -> Columns:
+        known = {self.plan.first_scorer: whole["whole"]} if whole else {}
+        return {scorer: known.get(scorer) or self._scores(scorer, units, phase) for scorer in self.plan.scorers}
+
+    def _scores(self, scorer: str, units: Sequence[Unit], phase: str) -> list[float]:
+        return rounded(self._score(f"scorers.{scorer}", units, phase, self.plan.texts_of(scorer)))
+
+    def _score(
+        self,
+        section: str,
+        units: Sequence[Unit],
+        phase: str,
+        texts: tuple[str, str] = ("", ""),
+        arms: Collection[str] | None = None,
+    ) -> list[list[float]]:
+        if arms:
+            units = [Unit(unit.prompt, unit.seed, {arm: unit.outputs[arm] for arm in arms}) for unit in units]
+        together = max(1, SCORED_AT_ONCE // len(units[0].outputs))
+        groups = [units[start : start + together] for start in range(0, len(units), together)]
+        jobs = [
+            ScoreTexts(
+                self._context,
+                self.models[section],
+                tuple(output for unit in group for output in unit.outputs.values()),
+                texts,
+                tuple(unit.prompt for unit in group for _ in unit.outputs),
+                tuple(label for unit in group for label in unit.labels),
+            )
+            for group in groups
+        ]
+        return self._measure(jobs, groups, phase, section.partition(".")[2] + " scores")
