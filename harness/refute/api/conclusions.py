@@ -3,13 +3,12 @@
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from refute.base.files import size_text
 from refute.plan.sealing import SealedPlan
 from refute.receipts.evidence import Effort
 from refute.receipts.runs import StudyResult, write_run
 from refute.rules.judge import flags
 from refute.verdict import Judgement, Verdict, verdict_lines
-
-GIB = 2**30
 
 
 @dataclass
@@ -51,7 +50,7 @@ def _effort_line(effort: Effort) -> str:
     if not effort.steady_seconds:
         return "Every test image and score came from the store."
     stages = ", ".join(f"{stage} {seconds:.1f} s" for stage, seconds in effort.steady_seconds.items())
-    memory = f" Peak GPU memory {effort.peak_gpu_bytes / GIB:.1f} GiB." if effort.peak_gpu_bytes else ""
+    memory = f" Peak GPU memory {size_text(effort.peak_gpu_bytes)}." if effort.peak_gpu_bytes else ""
     took = f"Took {effort.total_seconds:.1f} s and made {effort.images_made:,} test images."
     return f"{took} Steady state: {stages}.{memory}"
 
@@ -91,9 +90,9 @@ def write_receipt(conclusion: Conclusion, artifacts: Path) -> None:
 
 def write_report(artifacts: Path, claim: str, *, images: bool) -> str:
     """The line that says where the page is, or why there is none."""
-    from refute.report import write_claim_report
-
     try:
+        from refute.report import write_claim_report
+
         return f"Report: {write_claim_report(artifacts, claim, images=images)}"
     except Exception as error:
         # A page must never change a verdict.

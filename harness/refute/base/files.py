@@ -2,11 +2,13 @@
 
 import hashlib
 import json
+import os
 import shutil
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from itertools import count
 from pathlib import Path, PurePath
 
 from refute.base import limits
@@ -14,6 +16,7 @@ from refute.base.errors import RefuteError
 
 # Git may rewrite the line ends of these on checkout, so they are hashed with LF.
 TEXT_SUFFIXES = {".toml", ".json", ".csv", ".tsv", ".txt", ".py"}
+GITIGNORE, IGNORE_ALL = ".gitignore", b"# Made by refute: this folder is not for committing.\n*\n"
 
 
 def now() -> datetime:
@@ -45,12 +48,20 @@ def checksum_listing(digests: Mapping[str, str]) -> bytes:
     return "".join(f"{digests[name]}  {name}\n" for name in sorted(digests)).encode()
 
 
+def size_text(size: int) -> str:
+    """In the largest unit of which there is at least one."""
+    for unit, scale in [("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)]:
+        if size >= scale:
+            return f"{size / scale:,.1f} {unit}"
+    return f"{size:,} B"
+
+
 def read_bytes(path: Path, limit: int, error: type[RefuteError]) -> bytes:
     if not path.is_file():
         raise error(f"{path}: no such file")
     size = path.stat().st_size
     if size > limit:
-        raise error(f"{path}: {size / limits.MIB:,.0f} MiB is over the limit of {limit // limits.MIB} MiB")
+        raise error(f"{path}: the file is over the limit of {limit // limits.MIB} MiB, by {size_text(size - limit)}")
     return path.read_bytes()
 
 
@@ -74,9 +85,38 @@ def partial_beside(target: Path) -> Iterator[Path]:
             partial.unlink()
 
 
-def write_atomically(path: Path, data: bytes) -> None:
+def write_atomically(path: Path, data: bytes, *, mode: int = 0o666) -> None:
     """Readers see the old file or the whole new one, whatever happens to this process."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with partial_beside(path) as partial:
+        partial.touch(mode)
         partial.write_bytes(data)
         partial.replace(path)
+
+
+def numbered(path: Path) -> Iterator[Path]:
+    """name.txt, name-2.txt, name-3.txt and so on."""
+    yield path
+    yield from (path.with_stem(f"{path.stem}-{number}") for number in count(2))
+
+
+def write_without_loss(path: Path, data: bytes, *, replaceable: Callable[[bytes], bool] = lambda _: False) -> Path:
+    """Write to the first `numbered` name at which nothing would be lost, and return that name.
+
+    Such a name is free, or holds the same bytes, or holds bytes that `replaceable` knows as our own and unneeded.
+    """
+
+    def is_safe(name: Path) -> bool:
+        if not name.is_file():
+            return not os.path.lexists(name)
+        return (old := name.read_bytes()) == data or replaceable(old)
+
+    target = next(filter(is_safe, numbered(path)))
+    write_atomically(target, data)
+    return target
+
+
+def ignore_in_git(folder: Path) -> None:
+    """Make a folder of refute's own, with a .gitignore that covers all of it."""
+    if not (folder / GITIGNORE).exists():
+        write_atomically(folder / GITIGNORE, IGNORE_ALL)

@@ -46,4 +46,4 @@ def test_an_oversized_file(tmp_path, name):
     add_study(tmp_path, "demo/main")
     with (tmp_path / name).open("a") as file:
         file.truncate(8 * 2**30)
-    assert "8,192 MiB is over the limit" in capped(tmp_path, "judge", "demo/main", "scores.csv")
+    assert "the file is over the limit of" in capped(tmp_path, "judge", "demo/main", "scores.csv")
