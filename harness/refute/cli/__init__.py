@@ -3,12 +3,16 @@
 import io
 import pkgutil
 import sys
+import traceback
 
 import typer
 
 from refute import __version__
 from refute.base.errors import RefuteError
+from refute.base.streams import finish_output
 from refute.verdict import Verdict
+
+USAGE_ERROR = 2
 
 
 def build_app() -> typer.Typer:
@@ -31,11 +35,19 @@ def main() -> None:
         # A prompt that the terminal cannot show must not cost a verdict.
         sys.stdout.reconfigure(errors="backslashreplace")
     # Exit 1 means FAIL, so no error may leave with Python's default code.
+    error = ""
     try:
         build_app()(prog_name="refute")
-    except (RefuteError, OSError) as error:
-        print(f"refute: {error}", file=sys.stderr)
-        sys.exit(Verdict.NO_VERDICT.exit_code)
+    except SystemExit as ending:
+        # Typer also exits 1 on a closed pipe and at an unanswered prompt, and a plan's own code may call sys.exit.
+        if isinstance(ending.__context__, typer.Exit) or ending.code == USAGE_ERROR:
+            if finish_output():
+                raise
+        elif not ending.__context__:
+            error = traceback.format_exc()
+    except (RefuteError, OSError) as cause:
+        error = f"refute: {cause}\n"
     except Exception:
-        sys.excepthook(*sys.exc_info())
-        sys.exit(Verdict.NO_VERDICT.exit_code)
+        error = traceback.format_exc()
+    finish_output(error)
+    sys.exit(Verdict.NO_VERDICT.exit_code)
