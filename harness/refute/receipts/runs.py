@@ -1,20 +1,36 @@
 """Write run folders, and find them again."""
 
+import re
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from pathlib import Path
 
 from pydantic import TypeAdapter
 
 from refute.base import limits, project
 from refute.base.errors import ReceiptError
-from refute.base.files import canonical, checksum_listing, content_digest, now, partial_beside, read_bytes, sha256
+from refute.base.files import (
+    GITIGNORE,
+    IGNORE_ALL,
+    canonical,
+    checksum_listing,
+    content_digest,
+    ignore_in_git,
+    now,
+    partial_beside,
+    read_bytes,
+    sha256,
+)
 from refute.plan.sealing import SealedPlan
 from refute.receipts import provenance
 from refute.receipts.evidence import Evidence
-from refute.receipts.schema import CHECKSUMS, PARENTS, RECEIPT, SEALED, Claim, Fields, ParentReceipt, Receipt
+from refute.receipts.schema import CHECKSUMS, PARENTS, RECEIPT, SEALED, UNITS, Claim, Fields, ParentReceipt, Receipt
 from refute.verdict import Judgement
 
 REHEARSALS = "_rehearsal"
+# A run folder is named for its time and its receipt's hash, unless the user has renamed it.
+RUN_TIME = "%Y%m%dT%H%M%S.%fZ"
+RUN_NAME = re.compile(r"\d{8}T\d{6}\.\d{6}Z-[0-9a-f]{8}")
 
 
 @dataclass(frozen=True)
@@ -26,6 +42,8 @@ class StudyResult:
     evidence: Evidence | None = None
     # Text files for the run folder, by name.
     files: dict[str, str] = field(default_factory=dict)
+    # The files hold a rating key that is still in use, so the run folder is kept from git and from other users.
+    secret: bool = False
 
     @property
     def evidence_notes(self) -> list[str]:
@@ -51,10 +69,37 @@ def anchor_digest(sealed: SealedPlan) -> str | None:
     return sha256(sealed.anchor.to_bytes()) if sealed.anchor else None
 
 
+def is_run_folder(folder: Path) -> bool:
+    """Even one that has been renamed, or has lost files."""
+    return bool(RUN_NAME.fullmatch(folder.name)) or any((folder / name).is_file() for name in (RECEIPT, UNITS))
+
+
+def run_order(run: Path) -> str:
+    """Sorts run folders from oldest to newest."""
+    if RUN_NAME.match(run.name):
+        return run.name
+    try:
+        made = read_receipt(run).created_at
+    except ReceiptError:
+        made = datetime.fromtimestamp(run.stat().st_mtime, UTC)
+    return f"{made:{RUN_TIME}}-{run.name}"
+
+
+def enclosing_run(path: Path) -> Path | None:
+    """The run folder that this path is, or is in."""
+    path = path.resolve()
+    return next((one for one in (path, *path.parents) if (one / RECEIPT).is_file() and (one / SEALED).is_dir()), None)
+
+
+def require_outside_runs(path: Path) -> None:
+    if run := enclosing_run(path):
+        raise ReceiptError(f"writing {path} would damage the run in {run}. Choose a place outside that folder.")
+
+
 def find_runs(artifacts: Path, claim: str = "[!_]*", study: str = "*") -> list[Path]:
     """Run folders, oldest first. Rehearsals are left out."""
-    receipts = artifacts.glob(f"{claim}/{study}/[0-9]*/{RECEIPT}")
-    return sorted((receipt.parent for receipt in receipts), key=lambda run: run.name)
+    receipts = artifacts.glob(f"{claim}/{study}/[!.]*/{RECEIPT}")
+    return sorted((receipt.parent for receipt in receipts), key=run_order)
 
 
 def latest_run(artifacts: Path, sealed: SealedPlan) -> Path | None:
@@ -76,8 +121,9 @@ def parent_receipt_name(study: str) -> str:
 def write_run(artifacts: Path, sealed: SealedPlan, result: StudyResult) -> Path:
     """Make a new run folder, which appears whole or not at all."""
     if result.evidence and result.evidence.rehearsal:
-        artifacts = artifacts / REHEARSALS
-    files = {name: text.encode() for name, text in result.files.items()}
+        ignore_in_git(artifacts := artifacts / REHEARSALS)
+    files = {GITIGNORE: IGNORE_ALL} if result.secret else {}
+    files |= {name: text.encode() for name, text in result.files.items()}
     files |= {f"{SEALED}/{name}": data for plan in sealed.chain for name, data in plan.files.items()}
     parents = {}
     for ancestor in sealed.ancestors:
@@ -105,10 +151,12 @@ def write_run(artifacts: Path, sealed: SealedPlan, result: StudyResult) -> Path:
     files[RECEIPT] = receipt.to_bytes()
     digest = content_digest(RECEIPT, files[RECEIPT])
     files[CHECKSUMS] = checksum_listing(receipt.outputs | {RECEIPT: digest})
-    run = artifacts / sealed.study / f"{receipt.created_at:%Y%m%dT%H%M%S.%f}Z-{digest[:8]}"
+    run = artifacts / sealed.study / f"{receipt.created_at:{RUN_TIME}}-{digest[:8]}"
     with partial_beside(run) as partial:
+        partial.mkdir(0o700 if result.secret else 0o777, parents=True)
         for name, data in files.items():
             (partial / name).parent.mkdir(parents=True, exist_ok=True)
+            (partial / name).touch(0o600 if result.secret else 0o666)
             (partial / name).write_bytes(canonical(name, data))
         partial.rename(run)
     return run

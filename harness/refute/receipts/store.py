@@ -4,6 +4,7 @@ Every file carries or is named by its own hash, so one that is truncated or alte
 """
 
 import json
+import os
 import re
 import time
 import uuid
@@ -18,9 +19,11 @@ from typing import Any, Self
 from filelock import BaseFileLock, FileLock, Timeout
 
 from refute.base.errors import ExperimentError, TableError
-from refute.base.files import json_digest, sha256, write_atomically
+from refute.base.files import ignore_in_git, json_digest, sha256, write_atomically
 
 FOLDER = "_store"
+# Holds a file for each artifacts folder that reaches this store through a link.
+SHARERS = "sharers"
 FORMAT = 1
 IMAGES_PER_THREAD = 64
 MAKER_ID_LENGTH = 12
@@ -71,12 +74,14 @@ class Store:
 
     def put(self, key: str, value: Any, maker: dict[str, Any] | None = None, images: Iterable[str] = ()) -> None:
         text = json.dumps(vars(Entry(key, time.time(), maker, value, list(images))), allow_nan=False).encode()
+        self._prepare()
         write_atomically(self.entry_path(key), b'["%b", %b]' % (sha256(text).encode(), text))
 
     def put_image(self, png: bytes) -> str:
         image = sha256(png)
         # An equal file is left alone, because its age says when that image first existed.
         if not self._is_intact(image):
+            self._prepare()
             write_atomically(self.image_path(image), png)
             self._intact.add(image)
         return image
@@ -99,8 +104,8 @@ class Store:
 
     def lock(self, name: str) -> BaseFileLock:
         """The system releases it if its holder dies. Any thread may release it."""
-        (self.folder / "locks").mkdir(parents=True, exist_ok=True)
-        return FileLock(self.folder / "locks" / f"{name}.lock", thread_local=False)
+        self._prepare()
+        return self._lock(name)
 
     @contextmanager
     def using(self) -> Iterator[None]:
@@ -125,10 +130,29 @@ class Store:
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:
-        with self.lock("pruning"):
+        # It writes no data, so that a full disk can be pruned.
+        with self._lock("pruning"):
             if self.in_use():
                 raise ExperimentError(f"a run is using {self.folder}. Try again when it has finished.")
             yield
+
+    def sharers(self) -> dict[Path, Path]:
+        """The artifacts folders that have used this store through a link, by the file that records each."""
+        records = (self.folder / SHARERS).glob("*.txt")
+        return {record: (self.folder / os.fsdecode(record.read_bytes())).resolve() for record in records}
+
+    def _lock(self, name: str) -> BaseFileLock:
+        (self.folder / "locks").mkdir(parents=True, exist_ok=True)
+        return FileLock(self.folder / "locks" / f"{name}.lock", thread_local=False)
+
+    def _prepare(self) -> None:
+        ignore_in_git(self.folder)
+        if self.folder.is_symlink():
+            sharer, real = self.folder.parent.resolve(), self.folder.resolve()
+            # Relative where it can be, so that it stays true when both folders move together.
+            way = os.fsencode(os.path.relpath(sharer, real) if sharer.drive == real.drive else sharer)
+            if not (record := self.folder / SHARERS / f"{sha256(way)[:16]}.txt").exists():
+                write_atomically(record, way)
 
     def _is_intact(self, image: str) -> bool:
         try:
