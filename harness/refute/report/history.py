@@ -13,11 +13,11 @@ from pydantic import AwareDatetime
 
 import refute
 from refute.base.errors import ReceiptError, RefuteError
-from refute.base.files import content_digest, json_digest, write_atomically
+from refute.base.files import content_digest, ignore_in_git, json_digest, write_atomically
 from refute.base.records import Record
 from refute.plan.schema import Plan
 from refute.plan.sealing import SealedPlan, open_sealed
-from refute.receipts.runs import read_receipt
+from refute.receipts.runs import RUN_NAME, is_run_folder, read_receipt, run_order
 from refute.receipts.schema import RECEIPT, SEALED, Receipt
 from refute.verdict import Verdict
 from refute.verify.run import chain_problems, file_problems, verify_run
@@ -142,8 +142,8 @@ def _count(number: int, noun: str) -> str:
 
 
 def run_folders(artifacts: Path, claim: str) -> list[Path]:
-    """Oldest first. A folder that has lost its receipt is still part of the history."""
-    return sorted((artifacts / claim).glob("[!._]*/[0-9]*/"), key=lambda folder: folder.name)
+    """Oldest first. A folder that has been renamed, or has lost its receipt, is still part of the history."""
+    return sorted(filter(is_run_folder, (artifacts / claim).glob("[!._]*/[!.]*/")), key=run_order)
 
 
 def read_standings(artifacts: Path, claim: str, *, recheck: bool = False) -> list[Standing]:
@@ -163,7 +163,10 @@ def read_standings(artifacts: Path, claim: str, *, recheck: bool = False) -> lis
             run = _check(folder, study, fingerprint, rejudge=recheck and folder in newest)
         runs.append(run)
     if runs != list(known.values()):
-        write_atomically(memory, Checked(runs=runs).to_bytes())
+        # It only saves time. On a full disk, the standings still decide whether an old page may stay.
+        with suppress(OSError):
+            ignore_in_git(memory.parent)
+            write_atomically(memory, Checked(runs=runs).to_bytes())
     return _standings(runs)
 
 
@@ -216,7 +219,8 @@ def _check(folder: Path, study: str, fingerprint: str, *, rejudge: bool) -> Run:
 def _misplacements(folder: Path, study: str, receipt: Receipt) -> Iterator[str]:
     if receipt.study != study:
         yield f"this is a run of {receipt.study}"
-    if not content_digest(RECEIPT, (folder / RECEIPT).read_bytes()).startswith(folder.name[-8:]):
+    digest = content_digest(RECEIPT, (folder / RECEIPT).read_bytes())
+    if RUN_NAME.fullmatch(folder.name) and not digest.startswith(folder.name[-8:]):
         yield f"{RECEIPT} does not match the hash in its folder's name"
 
 

@@ -10,16 +10,17 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 import refute
 from refute.base.errors import ReceiptError
-from refute.base.files import write_atomically
+from refute.base.files import json_digest
 from refute.rating.summary import figure_lines
 from refute.receipts.store import Store
-from refute.report import charts, history, language, plotting, text
+from refute.report import charts, history, language, plotting, saving, text
 from refute.report.caveats import caveats
 from refute.report.gallery import galleries
 from refute.report.published import comparisons
 from refute.report.study import Study
 
 T = TypeVar("T", bound=Hashable)
+Claims = dict[str, list[history.Standing]]
 REPORT, INDEX = "report.html", "index.html"
 # Further studies get their verdict, rules, caveats and history, but no charts.
 CHARTED_STUDIES = 8
@@ -37,27 +38,49 @@ def write_claim_report(artifacts: Path, claim: str, *, images: bool = True, rech
     if not history.run_folders(artifacts, claim):
         known = ", ".join(claims_with_runs(artifacts)) or "none"
         raise ReceiptError(f"{artifacts} holds no run of {claim}. Claims with runs: {known}.")
-    path, store = artifacts / claim / REPORT, Store.of(artifacts)
-    # Or a slower writer, who saw fewer runs, could have the last word.
-    with store.lock("report"):
-        try:
-            standings = history.read_standings(artifacts, claim, recheck=recheck)
-            write_atomically(path, _claim_page(artifacts, claim, standings, images, recheck).encode())
-        except Exception:
-            # The old page would pass an old verdict off as the newest.
-            path.unlink(missing_ok=True)
-            raise
-        if (artifacts / INDEX).exists():
+    try:
+        return _publish(
+            artifacts,
+            artifacts / claim / REPORT,
+            lambda: {claim: history.read_standings(artifacts, claim, recheck=recheck)},
+            lambda claims: _claim_page(artifacts, claim, claims[claim], images, recheck),
+        )
+    finally:
+        if saving.find(artifacts / INDEX):
             write_index(artifacts)
-    return path
 
 
 def write_index(artifacts: Path) -> Path:
-    claims = {claim: history.read_standings(artifacts, claim) for claim in claims_with_runs(artifacts)}
-    linked = {claim for claim in claims if (artifacts / claim / REPORT).exists()}
-    page = _templates().get_template(INDEX).render(claims=claims, linked=linked)
-    write_atomically(artifacts / INDEX, page.encode())
-    return artifacts / INDEX
+    def render(claims: Claims) -> str:
+        linked = {claim: page.name for claim in claims if (page := saving.find(artifacts / claim / REPORT))}
+        return _templates().get_template(INDEX).render(claims=claims, linked=linked)
+
+    return _publish(
+        artifacts,
+        artifacts / INDEX,
+        lambda: {claim: history.read_standings(artifacts, claim) for claim in claims_with_runs(artifacts)},
+        render,
+    )
+
+
+def _publish(artifacts: Path, path: Path, read: Callable[[], Claims], render: Callable[[Claims], str]) -> Path:
+    try:
+        # Or a slower writer, who saw fewer runs, could have the last word.
+        with Store.of(artifacts).lock("report"):
+            claims = read()
+            return saving.save(path, render(claims), _runs_digest(claims))
+    except BaseException:
+        runs = None
+        try:
+            runs = _runs_digest(read())
+        finally:
+            saving.retire(path, runs)
+        raise
+
+
+def _runs_digest(claims: Claims) -> str:
+    standings = (standing for own in claims.values() for standing in own)
+    return json_digest([(run.folder, run.status) for standing in standings for run in standing.runs])
 
 
 def _claim_page(artifacts: Path, claim: str, standings: list[history.Standing], images: bool, recheck: bool) -> str:

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from refute.base.errors import ReceiptError
-from refute.report import history, pages, write_claim_report, write_index
+from refute.report import history, write_index
 from tests.rating.helpers import human_run
 from tests.report import runs
 from tests.report.reading import headline, page, section, text
@@ -150,13 +150,14 @@ def test_the_index_follows_each_new_report(tmp_path):
     assert headline(index.read_text("utf-8")).startswith("FAIL")
 
 
-def test_a_page_that_cannot_be_rebuilt_does_not_stay_behind(tmp_path, monkeypatch):
-    runs.write(runs.seal(tmp_path))
-    path = write_claim_report(tmp_path / "artifacts", "demo")
-    monkeypatch.setattr(pages, "caveats", None)
-    with pytest.raises(TypeError):
-        page(tmp_path)
-    assert not path.exists()
+def test_a_renamed_run_keeps_its_place(tmp_path):
+    sealed = runs.seal(tmp_path)
+    first, second = runs.write(sealed, effects=FAILING), runs.write(sealed)
+    first.rename(first.with_name("paper-run"))
+    second.rename(second.with_name("1st"))
+    line = headline(page(tmp_path, recheck=True))
+    assert line.startswith("PASS")
+    assert "1 earlier run gave FAIL" in line
 
 
 def test_an_unknown_claim_is_named_with_the_known_ones(tmp_path):
