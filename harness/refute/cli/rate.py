@@ -61,12 +61,14 @@ def score(
     artifacts: Artifacts = None,
 ) -> None:
     """Record raters' answers and, once all are in, score them. The exit code is the verdict."""
+    from refute.api.conclusions import write_report
     from refute.base import project
     from refute.base.errors import Awaiting
     from refute.rating import intake
     from refute.rating.summary import figure_lines
     from refute.receipts.runs import write_run
     from refute.receipts.schema import RECEIPT
+    from refute.receipts.store import Store
     from refute.verdict import Verdict, verdict_lines
 
     if scripted and not answers:
@@ -80,15 +82,14 @@ def score(
         status, *advice = str(awaiting).splitlines()
         print(f"{study}: {status}", *recorded, *advice, sep="\n  ")
         raise typer.Exit(Verdict.NO_VERDICT.exit_code) from None
-    run = write_run(custody.artifacts, custody.sealed, result)
+    with Store.of(custody.artifacts).using():
+        run = write_run(custody.artifacts, custody.sealed, result)
     details = [*figure_lines(result.figures), f"Receipt: {run / RECEIPT}"]
-    if result.figures["scripted"]:
-        details.append("That run folder holds the key: keep it from anyone who has yet to rate.")
+    if result.secret:
+        details.append("That run folder holds the key, so git ignores it and only you can read it.")
     print(*verdict_lines(study, result.judgement), *(f"  {line}" for line in details), sep="\n")
-    from refute.report import write_claim_report
-
     claim, _ = project.split_study(study)
-    print(f"  Report: {write_claim_report(custody.artifacts, claim, images=not no_images)}")
+    print(f"  {write_report(custody.artifacts, claim, images=not no_images)}")
     raise typer.Exit(result.judgement.verdict.exit_code)
 
 

@@ -7,7 +7,7 @@ from filelock import BaseFileLock
 
 from refute.base import project
 from refute.base.errors import ReceiptError, SealError
-from refute.base.files import write_atomically
+from refute.base.files import ignore_in_git, write_atomically
 from refute.plan.sealing import SealedPlan
 from refute.rating.dossier import KEY, REGISTER, Dossier, read_register
 from refute.rating.formats import Register
@@ -15,7 +15,7 @@ from refute.receipts.runs import find_runs
 from refute.receipts.store import Store
 
 # Outside the claim's folder, which holds the report and may be published.
-KEYS = "_keys"
+KEYS, PACKETS = "_keys", "_packets"
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,9 @@ class Custody:
 
     def register(self) -> Register | None:
         """None before packing. It must still hold whatever earlier runs found in it."""
+        # Release 0.1.0 made these folders without a .gitignore.
+        for folder in filter(Path.is_dir, (self.artifacts / KEYS, self.artifacts / PACKETS)):
+            ignore_in_git(folder)
         register = read_register(self.register_path, self.sealed) if self.register_path.exists() else None
         for run in find_runs(self.artifacts, *project.split_study(self.sealed.study)):
             if not (run / REGISTER).exists():
@@ -59,8 +62,10 @@ class Custody:
         return Dossier.read(self.folder(register), self.sealed, register)
 
     def keep(self, dossier: Dossier) -> None:
+        ignore_in_git(self.artifacts / KEYS)
+        (self.artifacts / KEYS).chmod(0o700)
         for name, data in dossier.private_files().items():
             if not (path := self.folder(dossier.register) / name).exists():
-                write_atomically(path, data)
+                write_atomically(path, data, mode=0o600)
         # Last, so that it never seals a file that is not there.
         write_atomically(self.register_path, dossier.register.to_bytes())

@@ -9,17 +9,16 @@ import jinja2
 import numpy as np
 
 from refute.base.errors import ExperimentError
-from refute.base.files import now, partial_beside, write_atomically
+from refute.base.files import ignore_in_git, now, partial_beside, write_atomically
 from refute.base.pictures import decode_png
 from refute.rating import png
-from refute.rating.custody import Custody
+from refute.rating.custody import PACKETS, Custody
 from refute.rating.dossier import KEY, Dossier, raters
 from refute.rating.formats import SIDES, Key, Register, Seen, Side
 from refute.rating.key import Source, draw_key, human_plan, rated_pairs, rated_study
-from refute.receipts.runs import latest_run
+from refute.receipts.runs import latest_run, require_outside_runs
 from refute.receipts.store import Store
 
-PACKETS = "_packets"
 PAGE = "index.html"
 IMAGES = "images"
 # 2000-01-01. Every file gets this time, which a zip can hold too.
@@ -43,6 +42,8 @@ def pack(custody: Custody, out: Path | None = None) -> Packed:
         # Its name does not say which claim to look up.
         packet = (out or custody.artifacts / PACKETS / f"packet-{dossier.register.key[:8]}").resolve()
         _check_destination(packet, key_file, dossier.register.key)
+        if not out:
+            ignore_in_git(packet.parent)
         with partial_beside(packet) as partial:
             _write_images(partial / IMAGES, dossier.key, Store.of(custody.artifacts))
             write_atomically(partial / PAGE, _page(dossier).encode())
@@ -70,9 +71,12 @@ def _new_dossier(custody: Custody) -> Dossier:
 
 
 def _check_destination(packet: Path, key_file: Path, key_digest: str) -> None:
+    require_outside_runs(packet)
     if key_file.resolve().is_relative_to(packet):
         raise ExperimentError(f"{packet} would hold the key as well. Choose another folder for --out.")
-    same_packet = (packet / PAGE).is_file() and key_digest.encode() in (packet / PAGE).read_bytes()
+    # The key's hash alone would not do: it is public, and the user's own page may quote it.
+    mark = f'id="packet">{{"id": "{key_digest}"'.encode()
+    same_packet = (packet / PAGE).is_file() and mark in (packet / PAGE).read_bytes()
     if packet.exists() and not same_packet and (packet.is_file() or any(packet.iterdir())):
         raise ExperimentError(f"{packet} already holds something else. Choose a new folder for --out.")
 

@@ -50,7 +50,9 @@ def _still_due(sealed: SealedPlan, register: Register) -> list[str]:
 def result(dossier: Dossier) -> StudyResult:
     files = dossier.private_files() | {REGISTER: dossier.register.to_bytes()}
     texts = {name: data.decode() for name, data in files.items()}
-    return StudyResult(judge(dossier), figures(dossier), evidence=None, files=texts)
+    # After a script, people have yet to rate under the same key.
+    scripted = any(answers.scripted for answers in dossier.answers)
+    return StudyResult(judge(dossier), figures(dossier), evidence=None, files=texts, secret=scripted)
 
 
 def rejudge(run: Path, sealed: SealedPlan) -> StudyResult:

@@ -1,5 +1,6 @@
 """A run with its log and its images: in a project, or in one archive that is handed to an outsider."""
 
+import os
 import re
 import shutil
 import tempfile
@@ -13,9 +14,10 @@ from typing import Literal
 
 from refute.base import limits
 from refute.base.errors import ReceiptError
-from refute.base.files import canonical, partial_beside
+from refute.base.files import canonical, ignore_in_git, partial_beside
 from refute.base.records import Record
-from refute.receipts.runs import receipt_digest
+from refute.rating.custody import KEYS
+from refute.receipts.runs import enclosing_run, receipt_digest, require_outside_runs
 from refute.receipts.schema import CHECKSUMS, RECEIPT
 from refute.receipts.store import Store
 from refute.transparency.log import LOG_FILE, Log, anchor_paths, log_folder, read_anchor
@@ -106,8 +108,15 @@ def export(exhibit: Exhibit, target: Path | None, *, images: bool) -> tuple[Path
     if checked.problems:
         raise ReceiptError(f"{exhibit.run} is not intact: {checked.problems[0]}")
     receipt = checked.receipt
-    target = target or Path(f"{receipt.study.replace('/', '-')}-{checked.receipt_sha256[:8]}.zip")
-    if target.exists():
+    # A script's run holds the key under which people have yet to rate.
+    secret = bool(receipt.figures.get("scripted"))
+    if not target:
+        folder = inside.parent if (inside := enclosing_run(Path.cwd())) else Path()
+        if secret:
+            ignore_in_git(folder := folder / KEYS)
+        target = folder / f"{receipt.study.replace('/', '-')}-{checked.receipt_sha256[:8]}.zip"
+    require_outside_runs(target)
+    if os.path.lexists(target):
         raise ReceiptError(f"{target} exists already. Choose another name with --output.")
     files = {f"{RUN}/{name}": exhibit.run / name for name in [RECEIPT, CHECKSUMS, *receipt.outputs]}
     parts = sorted({name.partition("/")[0] for name in receipt.outputs})
@@ -117,10 +126,12 @@ def export(exhibit: Exhibit, target: Path | None, *, images: bool) -> tuple[Path
         contents.append("the signed log, which holds only hashes, and its anchors")
     else:
         contents.append("no signature: run `refute sign` first to include one")
-    listed = sorted(run_images(exhibit.run, receipt)) if images else []
-    pictures = [path for path in map(exhibit.store.image_path, listed) if path.exists()]
-    contents.append(f"{len(pictures):,} of {len(listed):,} images" if images else "no images: --images adds them")
+    listed = sorted(run_images(exhibit.run, receipt))
+    pictures = [path for path in map(exhibit.store.image_path, listed) if path.exists()] if images else []
+    if listed:
+        contents.append(f"{len(pictures):,} of {len(listed):,} images" if images else "no images: --images adds them")
     with partial_beside(target) as partial:
+        partial.touch(0o600 if secret else 0o666)
         with zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED) as archive:
             archive.writestr(INDEX, Index().to_bytes())
             for name, path in files.items():

@@ -127,7 +127,7 @@ def test_images_whose_size_tells_the_arm_are_refused(root):
     with pytest.raises(ExperimentError, match="differ in size"):
         pack(custody)
     assert custody.register() is None
-    assert not any((custody.artifacts / "_packets").iterdir())
+    assert [path.name for path in (custody.artifacts / "_packets").iterdir()] == [".gitignore"]
 
 
 @pytest.mark.parametrize(("lost", "message"), [("paint", "Run that study first"), ("_store", "missing or damaged")])
