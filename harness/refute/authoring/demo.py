@@ -1,12 +1,14 @@
 """Copy a lab claim into a folder, as a small project of its own."""
 
-import shutil
+import os
 from importlib.util import find_spec
 from pathlib import Path
 
 from refute.base.errors import PlanError
+from refute.base.files import write_atomically
 from refute.base.project import sealed_studies
 from refute.plan.sealing import open_sealed
+from refute.receipts.runs import require_outside_runs
 
 
 def bundled_project() -> Path:
@@ -28,10 +30,11 @@ def copy_demo(folder: Path, claim: str) -> None:
         raise PlanError(f"the lab has no claim {claim!r}. Choose from {', '.join(known)}.")
     names = {name for study in sealed_studies(source, claim) for name in open_sealed(source, study).files}
     names |= {module.relative_to(source).as_posix() for module in source.glob(f"claims/{claim}/*.py")}
+    require_outside_runs(folder)
+    # It keeps the settings of any project around the folder out of this one. In a folder that is already in use,
+    # it would override the user's own pyproject.toml, tox.ini or setup.cfg.
+    if not any(folder.glob("*")):
+        write_atomically(folder / "pytest.ini", b"[pytest]\n")
     for name in names:
-        if not (folder / name).exists():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(source / name, folder / name)
-    # It keeps the settings of any project around the folder out of this one.
-    if not (folder / "pytest.ini").exists():
-        (folder / "pytest.ini").write_text("[pytest]\n")
+        if not os.path.lexists(folder / name):
+            write_atomically(folder / name, (source / name).read_bytes())

@@ -45,6 +45,7 @@ def power(
     from refute.power.assumptions import Assumptions
     from refute.power.calibration import Calibration, calibrated, find_calibration
     from refute.power.simulation import Truth, count_verdicts
+    from refute.receipts.runs import require_outside_runs
 
     root, study = project.locate_study(study)
     plan = read_plan(root, study).plan
@@ -54,6 +55,7 @@ def power(
     plot = plot or artifacts / claim / f"power_{name}.png"
     if plot.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise RefuteError(f"--plot {plot}: end the name in .png, .svg or .pdf")
+    require_outside_runs(plot)
     if not 0 < effect <= 1000:
         raise RefuteError(f"--effect {effect}: give a multiple of the threshold, above 0 and up to 1000")
     if calibration and no_calibration:
@@ -78,13 +80,14 @@ def power(
         for row, truth in enumerate(tqdm(truths, "simulating", leave=False, disable=None))
     }
     enough = list(sizing.suggest(plan, assumed, goal, seed)) if sizes else None
-    display.draw(results, f"{study}, simulated", plot)
+    plot = display.draw(results, f"{study}, simulated", plot)
 
     if as_json:
         report = {
             "assumptions": {"scorers": assumed.scorers, **dict(assumed.shared), "sources": assumed.sources},
             "rows": [asdict(truth) | {"verdicts": counts} for truth, counts in results.items()],
             "sizes": None if enough is None else [asdict(size) for size in enough],
+            "plot": str(plot),
         }
         print(json.dumps(report, default=dict))
         return

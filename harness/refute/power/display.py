@@ -1,9 +1,11 @@
 """A simulation's results, as text and as a curve."""
 
+import io
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
+from refute.base.files import write_without_loss
 from refute.plan.schema import Plan
 from refute.power.assumptions import NO_SIZES, Assumptions, Scorer, Shared
 from refute.power.simulation import Truth, threshold
@@ -18,6 +20,8 @@ COLOURS = {
     Verdict.INCONCLUSIVE: "#0072B2",
     Verdict.INVALID: "#777777",
 }
+# In each plot's metadata, so that the next plot may replace it.
+CREATOR = "refute power, whose next run replaces this file"
 
 
 def rate_with_interval(events: int, trials: int) -> str:
@@ -55,7 +59,8 @@ def table_lines(results: Results) -> Iterator[str]:
         yield f"  {truth!s:<{width}}  {passed:>24}{rest}"
 
 
-def draw(results: Results, title: str, path: Path) -> None:
+def draw(results: Results, title: str, path: Path) -> Path:
+    """Returns where it went: beside `path`, if that holds a file of the user's."""
     from matplotlib.figure import Figure
     from matplotlib.ticker import PercentFormatter
 
@@ -79,5 +84,5 @@ def draw(results: Results, title: str, path: Path) -> None:
     by_effect.set_ylabel("Share of simulated studies")
     figure.legend(*by_effect.get_legend_handles_labels(), loc="outside right center", frameon=False)
     figure.suptitle(title)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(path, dpi=110)
+    figure.savefig(plot := io.BytesIO(), format=path.suffix[1:].lower(), dpi=110, metadata={"Creator": CREATOR})
+    return write_without_loss(path, plot.getvalue(), replaceable=lambda old: CREATOR.encode() in old)

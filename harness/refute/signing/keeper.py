@@ -11,7 +11,7 @@ from refute.base import project
 from refute.base.errors import RefuteError, SigningError
 from refute.base.files import sha256, write_atomically
 from refute.plan.sealing import Seal, open_sealed
-from refute.receipts.runs import find_runs, receipt_digest
+from refute.receipts.runs import find_runs, receipt_digest, require_outside_runs
 from refute.signing import keys
 from refute.transparency import merkle
 from refute.transparency.checkpoints import checkpoint_body
@@ -54,6 +54,7 @@ class Keeper:
     @classmethod
     @contextmanager
     def locked(cls, root: Path, signer: keys.Signer) -> Iterator["Keeper"]:
+        require_outside_runs(log_folder(root))
         log_folder(root).mkdir(exist_ok=True)
         with FileLock(log_folder(root) / ".lock"):
             yield cls(root, signer)
@@ -67,7 +68,8 @@ class Keeper:
 
     def save(self, log: Log) -> None:
         for name, data in GIT_FILES.items():
-            write_atomically(self.folder / name, data)
+            if not (self.folder / name).exists():
+                write_atomically(self.folder / name, data)
         write_atomically(self.folder / LOG_FILE, log.to_bytes())
         write_atomically(self._last_signed(log), log.checkpoint.encode())
         self.log = log

@@ -16,7 +16,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519, utils
 
 from refute.base import limits
 from refute.base.errors import SigningError
-from refute.base.files import decode, read_bytes, write_atomically
+from refute.base.files import decode, ignore_in_git, read_bytes, write_atomically
 from refute.transparency.checkpoints import KEY_ID_BYTES, Checkpoint, Signature
 
 PublicKey = ec.EllipticCurvePublicKey
@@ -84,7 +84,12 @@ class Signer:
                 f"{path} is inside the project, where it could be committed. Give --private-key a path outside."
             )
         if not path.exists():
+            if chosen:
+                _require_outside_repository(path, project_root)
             _create(path)
+        if not chosen:
+            # Some people keep their settings in git.
+            ignore_in_git(platformdirs.user_config_path("refute"))
         if os.name == "posix" and path.stat().st_mode & 0o077:
             raise SigningError(f"others can read or write {path}. Run: chmod 600 {path}")
         private = None
@@ -112,6 +117,12 @@ class Signer:
 
     def sign_note(self, name: str, body: str) -> str:
         return f"{body}\n{Signature(name, fingerprint(self.public)[:KEY_ID_BYTES], self.sign(body.encode()))}"
+
+
+def _require_outside_repository(path: Path, project_root: Path) -> None:
+    repository = next((folder for folder in project_root.resolve().parents if (folder / ".git").exists()), None)
+    if repository and path.is_relative_to(repository):
+        raise SigningError(f"{path} could be committed to {repository}. Give --private-key a path outside.")
 
 
 def _create(path: Path) -> None:

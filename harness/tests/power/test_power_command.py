@@ -1,5 +1,6 @@
 import json
 import shutil
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,8 @@ from refute.base.errors import RefuteError
 from refute.cli import build_app
 from refute.plan.sealing import open_sealed
 from refute.receipts.evidence import AppliedEdit, Effort, Evidence, Reference
+from refute.power.display import draw
+from refute.power.simulation import Truth
 from refute.receipts.runs import StudyResult, write_run
 from refute.verdict import Judgement, Verdict
 
@@ -47,6 +50,14 @@ def test_an_unsealed_plan_gets_a_table_a_curve_and_sizes(project):
     assert "effect of 2 x threshold 100.0% (39.8 to 100.0) 0.0% 0.0% 0.0%" in lines
     assert "7 prompts x 1 seeds: 161 images" in lines
     assert (project / "artifacts/feature_7446_strict/power_main.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("kind", ["png", "svg", "pdf"])
+def test_a_plot_replaces_only_an_earlier_plot(project, kind):
+    (mine := project / f"curve.{kind}").write_text("mine")
+    results = {Truth(0): Counter([Verdict.FAIL])}
+    assert {draw(results, title, mine).name for title in ("one", "two")} == {f"curve-2.{kind}"}
+    assert mine.read_text() == "mine"
 
 
 @pytest.mark.usefixtures("no_plot")

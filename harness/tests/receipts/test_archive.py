@@ -50,6 +50,25 @@ def test_export_overwrites_nothing_and_refuses_a_damaged_run(exported, run):
     assert (exported.read_bytes(), exported.with_name("other.zip").exists()) == (before, False)
 
 
+def test_export_writes_nothing_inside_a_run_folder(run):
+    assert "would damage the run" in refute("export", run, "-o", run / "evidence.zip").text
+    for inside in run, run / "sealed/prereg":
+        assert refute("export", run, cwd=inside).code == 0
+        (archive,) = run.parent.glob("*.zip")
+        archive.unlink()
+    assert refute("verify", run).code == 0
+
+
+@pytest.mark.parametrize(
+    "command",
+    [["demo"], ["power", "paint/crops", "--plot=curve.png"], ["sign", "--private-key", "{outside}/key.pem"]],
+)
+def test_nor_does_any_other_command(run, tmp_path, command):
+    said = refute(*(part.format(outside=tmp_path) for part in command), cwd=run / "sealed")
+    assert "would damage the run" in said.text
+    assert refute("verify", run).code == 0
+
+
 @pytest.mark.parametrize(
     "name",
     ["../out", "run/../../out", "{scratch}/out", "run\\..\\..\\out", "run/C:out", "run/.. /out", "run/nul", "out"],

@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from refute.base.errors import SigningError
 from refute.plan.deviations import record_deviation
 from refute.plan.sealing import open_sealed
 from refute.signing import keys
@@ -74,6 +75,21 @@ def test_the_key_is_made_outside_the_project_for_its_owner_alone(author, monkeyp
     assert "A log has one key" in author.sign().text
 
 
+def test_no_key_is_made_where_git_would_take_it(tmp_path, monkeypatch):
+    (tmp_path / ".git").mkdir()
+    with pytest.raises(SigningError, match="could be committed"):
+        keys.Signer.open(tmp_path / "project", tmp_path / "key.pem")
+    monkeypatch.setattr("platformdirs.user_config_path", lambda name: tmp_path / name)
+    assert keys.Signer.open(tmp_path / "project").path.with_name(".gitignore").read_text().endswith("\n*\n")
+
+
+def test_signing_leaves_the_users_git_settings_alone(author):
+    author.log.mkdir()
+    (author.log / ".gitignore").write_text("mine")
+    assert author.sign().code == 0
+    assert (author.log / ".gitignore").read_text() == "mine"
+
+
 def test_a_key_that_two_make_at_once_is_one_key(tmp_path):
     with ThreadPoolExecutor(8) as pool:
         signers = list(pool.map(lambda _: keys.Signer.open(tmp_path / "project", tmp_path / "key.pem"), range(8)))
@@ -99,7 +115,7 @@ def test_two_processes_append_at_once(author):
     assert len(set(Log.open(author.log).entries)) == 40
 
 
-@pytest.mark.parametrize("writes", range(4))
+@pytest.mark.parametrize("writes", range(2))
 def test_a_crash_in_any_write_leaves_the_log_whole(author, monkeypatch, writes):
     author.sign()
     before, write, left = Log.open(author.log).head, Path.write_bytes, iter(range(writes))
