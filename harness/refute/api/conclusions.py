@@ -5,7 +5,7 @@ from pathlib import Path
 
 from refute.base.files import size_text
 from refute.plan.sealing import SealedPlan
-from refute.receipts.evidence import Effort
+from refute.receipts.evidence import Effort, Evidence
 from refute.receipts.runs import StudyResult, write_run
 from refute.rules.judge import flags
 from refute.verdict import Judgement, Verdict, verdict_lines
@@ -37,7 +37,7 @@ class Conclusion:
         if result := self.result:
             notes += result.evidence_notes
             details += flags(result.figures) if self.judgement.findings else []
-            details += [_effort_line(result.evidence.effort)] if result.evidence else []
+            details += [_effort_line(result.evidence)] if result.evidence else []
         details += [f"Receipt: {self.run / 'receipt.json'}"] if self.run else []
         return [
             *verdict_lines(self.study, self.judgement, notes),
@@ -46,12 +46,13 @@ class Conclusion:
         ]
 
 
-def _effort_line(effort: Effort) -> str:
+def _effort_line(evidence: Evidence) -> str:
+    effort = evidence.effort
     if not effort.steady_seconds:
-        return "Every test image and score came from the store."
+        return f"Every test {evidence.outputs.removesuffix('s')} and score came from the store."
     stages = ", ".join(f"{stage} {seconds:.1f} s" for stage, seconds in effort.steady_seconds.items())
     memory = f" Peak GPU memory {size_text(effort.peak_gpu_bytes)}." if effort.peak_gpu_bytes else ""
-    took = f"Took {effort.total_seconds:.1f} s and made {effort.images_made:,} test images."
+    took = f"Took {effort.total_seconds:.1f} s and made {effort.images_made:,} test {evidence.outputs}."
     return f"{took} Steady state: {stages}.{memory}"
 
 

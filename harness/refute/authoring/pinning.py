@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from refute.authoring.choices import Choices
 from refute.base.errors import PlanError
 from refute.models import hub
-from refute.models.layouts import SAE_FOLDERS, layout
+from refute.models.layouts import SAE_FOLDERS, layout, require_files
 from refute.models.library import Library
 from refute.plan.models import FeaturizerSpec, Source
 from refute.plan.reading import Document
@@ -67,23 +67,17 @@ def locate_featurizer(name: str, file: str | None, root: Path) -> Document:
 
 
 def pinned(section: Document, spec_type: type[Source], library: Library) -> Document:
-    """With the hash of each weight file. A hub's are the ones that it publishes, so nothing is downloaded."""
+    """With the hash of each file, configs too. A hub's are the ones that it publishes, so nothing is downloaded."""
     if "sha256" in section:
         return section
     spec = as_spec(section | UNHASHED, spec_type)
     if spec.repo and spec.revision:
         commit, files = hub.list_files(spec.repo, spec.revision)
         section = section | {"revision": commit}
-        names = layout(spec, files).weights
-        if absent := [name for name in names if name not in files]:
-            raise PlanError(f"{spec.repo} lacks {', '.join(absent)}")
-        hashes = {name: hub.describe(spec.repo, commit, name)[1] for name in names}
+        require_files(needed := layout(spec, files), files, spec.repo)
+        hashes = {name: hub.describe(spec.repo, commit, name)[1] for name in [*needed.small, *needed.weights]}
     else:
-        digests = library.fetch(spec, pinning=True)[1].files
-        needed = layout(spec, digests)
-        # An SAE's config sets its features as surely as its weights do.
-        names = [*needed.small, *needed.weights] if isinstance(spec, FeaturizerSpec) else needed.weights
-        hashes = {name: digests[name] for name in names}
+        hashes = library.fetch(spec, pinning=True)[1].files
     pins: Document = {}
     for name, digest in hashes.items():
         pins.setdefault("git_blob" if len(digest) == hub.GIT_HASH_LENGTH else "sha256", {})[name] = digest

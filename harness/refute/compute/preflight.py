@@ -8,6 +8,7 @@ import torch
 
 from refute.base import usercode
 from refute.base.errors import ExperimentError
+from refute.base.files import size_text
 from refute.models import hub
 from refute.models.featurizers import load_featurizer
 from refute.models.library import Library
@@ -20,7 +21,6 @@ from refute.receipts.evidence import Weights
 
 # A photograph's PNG takes about this share of its raw size.
 PNG_SHARE = 0.6
-GIB = 2**30
 
 
 def preflight(plan: Plan, library: Library) -> dict[str, Weights]:
@@ -48,7 +48,7 @@ def _check_disk(plan: Plan, library: Library) -> None:
         total = promised[existing.stat().st_dev] = promised.get(existing.stat().st_dev, 0) + size
         if size and total > (free := shutil.disk_usage(existing).free):
             raise ExperimentError(
-                f"the disk of {folder} has {free / GIB:.1f} GiB free, and this study needs {total / GIB:.1f} GiB. "
+                f"the disk of {folder} has {size_text(free)} free, and this study needs {size_text(total)}. "
                 f"Free some space, or point {option} at another disk."
             )
 

@@ -5,12 +5,12 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
+from refute.base.errors import ModelError
 from refute.plan.models import FeaturizerSpec, GeneratorSpec, ScorerSpec, Source
 
 TEXT_FILE_SUFFIXES = (".json", ".txt", ".model", ".jinja")
 OPEN_CLIP_CONFIG = "open_clip_config.json"
 OPEN_CLIP_WEIGHTS = "open_clip_model.safetensors"
-SHARD_INDEX = "model.safetensors.index.json"
 # The config and the checkpoint of each SAE family that keeps a folder.
 SAE_FOLDERS = {
     "sdxl_unbox": ("config.json", "state_dict.pth"),
@@ -37,13 +37,13 @@ def layout(source: Source, listing: Collection[str]) -> Layout:
     if source.code or not source.needs_files:
         return Layout([], sorted(source.pins))
     if isinstance(source, GeneratorSpec):
-        suffix = f".{source.variant}.safetensors" if source.variant else ".safetensors"
         stems = dict.fromkeys(("unet", "vae"), "diffusion_pytorch_model") | {"text_encoder": "model"}
         if "text_encoder_2/config.json" in listing:
             stems["text_encoder_2"] = "model"
         small = {"model_index.json", "scheduler/scheduler_config.json", *(f"{part}/config.json" for part in stems)}
         small |= text_files("tokenizer", "tokenizer_2")
-        return Layout(sorted(small), [f"{part}/{stem}{suffix}" for part, stem in stems.items()])
+        weights = (_weight_files(listing, f"{part}/{stem}", source.variant) for part, stem in stems.items())
+        return Layout(sorted(small), [name for names in weights for name in names])
     if isinstance(source, FeaturizerSpec):
         if source.kind not in SAE_FOLDERS:
             return Layout([], [str(source.file)])
@@ -55,7 +55,29 @@ def layout(source: Source, listing: Collection[str]) -> Layout:
     return Layout(sorted({"config.json", *small}), _weight_files(listing))
 
 
-def _weight_files(listing: Collection[str]) -> list[str]:
+def _weight_files(listing: Collection[str], stem: str = "model", variant: str | None = None) -> list[str]:
     """One file, or else shards with their index."""
-    shards = sorted(name for name in listing if re.fullmatch(r"model[^/]*-\d+-of-\d+\.safetensors", name))
-    return [SHARD_INDEX, *shards] if shards and "model.safetensors" not in listing else ["model.safetensors"]
+    tag = f".{variant}" if variant else ""
+    whole, index = f"{stem}{tag}.safetensors", f"{stem}.safetensors.index{tag}.json"
+    # The libraries have put the variant on either side of the shard's number.
+    number, marked = r"(\.safetensors)?-\d+-of-\d+", re.escape(tag)
+    shard = re.compile(rf"{re.escape(stem)}({marked}{number}|{number}{marked})\.safetensors")
+    shards = sorted(filter(shard.fullmatch, listing))
+    return [index, *shards] if shards and whole not in listing else [whole]
+
+
+def is_shard_index(name: str) -> bool:
+    return ".safetensors.index." in name
+
+
+def require_files(needed: Layout, listing: Collection[str], place: object) -> None:
+    if not (absent := [name for name in [*needed.small, *needed.weights] if name not in listing]):
+        return
+    advice, folder = "", PurePosixPath(absent[0]).parent
+    beside = [name for name in listing if PurePosixPath(name).parent == folder and name not in needed.weights]
+    if absent[0].endswith(".safetensors"):
+        if others := [name for name in beside if name.endswith(".safetensors")]:
+            advice = f". It has {others[0]}: is the plan's variant right?"
+        elif pickled := [name for name in beside if name.endswith((".bin", ".ckpt", ".pt", ".pth"))]:
+            advice = f". It has {pickled[0]}, which is pickled. Load it, and write safetensors with save_pretrained."
+    raise ModelError(f"{place} lacks {', '.join(absent)}{advice}")

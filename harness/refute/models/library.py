@@ -12,7 +12,7 @@ from typing import Any
 from refute.base.errors import ModelError
 from refute.base.files import json_digest
 from refute.models import hub
-from refute.models.layouts import SHARD_INDEX, Layout, layout
+from refute.models.layouts import Layout, is_shard_index, layout, require_files
 from refute.plan.models import FeaturizerSpec, Source
 from refute.receipts.evidence import Weights
 from refute.receipts.store import Store
@@ -64,8 +64,8 @@ class Library:
                 raise ModelError(f"{source.label}: the plan pins {unused[0]}, but the files used are {names}")
             for name in dict.fromkeys([*location.layout.weights, *source.pins]):
                 self._check(source, location.folder / name, name, digests[name])
-        if SHARD_INDEX in names:
-            _check_shards(location.folder / SHARD_INDEX, names)
+        for index in filter(is_shard_index, names):
+            _check_shards(location.folder / index, [location.folder / name for name in names])
         weights = Weights(source=source.label, revision=location.commit or self._commit(source), files=digests)
         self.store.put(self._fetched_key(source), weights.model_dump())
         return location.folder, weights
@@ -119,8 +119,7 @@ class Library:
         needed = layout(source, listing)
         if self.rehearse and not source.code:
             needed = Layout([] if isinstance(source, FeaturizerSpec) else needed.small, [])
-        if absent := [name for name in [*needed.small, *needed.weights] if name not in listing]:
-            raise ModelError(f"{source.repo if commit else folder} lacks {', '.join(absent)}")
+        require_files(needed, listing, source.repo if commit else folder)
         for parent in {(folder / name).parent for name in needed.weights if not source.code}:
             for stray in (file for pattern in REDIRECTING_FILES for file in parent.glob(pattern)):
                 if stray.relative_to(folder).as_posix() not in needed.weights:
@@ -163,12 +162,12 @@ class Library:
         return json_digest(["fetched", source.model_dump(), files, self.rehearse])
 
 
-def _check_shards(index: Path, pinned: list[str]) -> None:
+def _check_shards(index: Path, pinned: list[Path]) -> None:
     try:
-        shards = set(json.loads(index.read_bytes())["weight_map"].values())
+        shards = set(map(str, json.loads(index.read_bytes())["weight_map"].values()))
     except (ValueError, LookupError, TypeError, AttributeError):
         raise ModelError(f"{index} is not an index of shards. Get it again.") from None
-    if others := sorted(shards - set(pinned)):
+    if others := sorted(name for name in shards if index.parent / name not in pinned):
         raise ModelError(f"{index} names {others[0]}, which is not among the model's shards. Get the whole model.")
 
 

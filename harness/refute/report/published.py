@@ -64,10 +64,11 @@ def _scored(study: Study) -> dict[str, Any]:
         "slope": {name: own.get("slope") for name, own in scorers.items()},
         "per_prompt": scorers[study.plan.first_scorer]["per_prompt"],
         "scorer_correlation": next(iter(figures["scorer_correlations"].values()), None),
-        "baseline_mean": {name: own.get("baseline_mean") for name, own in scorers.items()},
         "dropped_pairs": study.value("coverage"),
         "area_ratio": figures.get("area_ratios", {}).get("target"),
     }
+    if study.plan.output == "logits" and (gap := abs((own := scorers[study.plan.first_scorer])["baseline_mean"])):
+        measured |= {"unedited_gap_in_logits": gap, "share_of_gap_lost": own["effects"]["target"] / gap}
     for feature in study.plan.controls.named:
         measured[f"effect_of_feature_{feature}"] = {
             name: own["effects"].get(control_arm(feature)) for name, own in scorers.items()

@@ -40,7 +40,11 @@ def test_the_published_rules_are_those_of_the_replication(new):
 
 def test_the_lab_preset_pins_the_installed_weights_and_needs_no_gpu(new):
     new("--feature 1563")
-    assert plan_of("hat/crops").sources == plan_of("lab_mouth/crops", ROOT).sources
+    ours, theirs = plan_of("hat/crops").sources, plan_of("lab_mouth/crops", ROOT).sources
+    assert ours.keys() == theirs.keys()
+    for section, source in ours.items():
+        assert source.model_dump(exclude={"sha256"}) == theirs[section].model_dump(exclude={"sha256"})
+        assert source.sha256.items() >= theirs[section].sha256.items()
     assert "gpu" not in Path("claims/hat/test_main.py").read_text()
 
 
@@ -77,7 +81,7 @@ def test_a_hub_model_is_pinned_at_its_latest_commit_from_its_configs_alone(new, 
         2,
         2048,
     )
-    assert plan.model.sha256 == {name: fake_hub["some/model"][name] for name in names if name.endswith("tensors")}
+    assert plan.model.sha256 == {name: fake_hub["some/model"][name] for name in names}
 
 
 def test_a_single_direction_needs_no_feature(new, refute):

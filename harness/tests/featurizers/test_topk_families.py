@@ -95,7 +95,7 @@ def test_saeuron_takes_the_top_k_of_each_patch(load, tmp_path, options):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"activation": "groupmax"}, "activation is 'groupmax': refute does not know this option"),
+        ({"matryoshka": True}, "matryoshka is True: refute does not know this option"),
         ({"cond_encoder": True}, "cond_encoder is True"),
         ({"k": 0}, "k is 0"),
         ({"expansion_factor": 3}, "its config has 18"),

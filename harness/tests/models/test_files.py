@@ -14,8 +14,8 @@ from refute.base.errors import ExperimentError, ModelError, PlanError
 from refute.compute import preflight
 from refute.models import hub
 from refute.models.library import Library
+from refute.plan.images import ImagePlan
 from refute.plan.models import FeaturizerSpec
-from refute.plan.schema import Plan
 from refute.receipts.store import Store
 from tests.models import helpers
 from tests.support import projects
@@ -130,11 +130,11 @@ def test_a_remembered_hash_does_not_outlive_a_change_that_keeps_size_and_time(co
 def test_a_file_that_would_redirect_the_loader_is_refused(copy, models, tmp_path):
     (copy("siglip") / "model.safetensors.index.json").write_text("{}")
     with pytest.raises(ModelError, match="would load weights that are not pinned"):
-        library(tmp_path, tmp_path).fetch(Plan(**projects.crop_plan(models)).scorers["siglip"])
+        library(tmp_path, tmp_path).fetch(ImagePlan(**projects.crop_plan(models)).scorers["siglip"])
 
 
 def test_only_needed_files_are_downloaded_and_the_sae_before_the_large_ones(stand_in, models, tmp_path):
-    plan = Plan(**projects.crop_plan(models))
+    plan = ImagePlan(**projects.crop_plan(models))
     preflight.preflight(plan, library(tmp_path))
     pinned = [f"{source.repo.partition('/')[2]}/{name}" for source in plan.sources.values() for name in source.sha256]
     assert sorted(weights_among(stand_in.downloads)) == sorted(pinned)
@@ -155,9 +155,9 @@ def test_trap_text_one_token_over_the_limit_is_refused_before_any_weights(
     stand_in, models, tmp_path, fits, change, message
 ):
     with pytest.raises(PlanError, match=message):
-        preflight.preflight(Plan(**projects.crop_plan(models, "owlv2", **change(fits + 1))), library(tmp_path))
+        preflight.preflight(ImagePlan(**projects.crop_plan(models, "owlv2", **change(fits + 1))), library(tmp_path))
     assert not weights_among(stand_in.downloads)
-    preflight.preflight(Plan(**projects.crop_plan(models, "owlv2", **change(fits))), library(tmp_path))
+    preflight.preflight(ImagePlan(**projects.crop_plan(models, "owlv2", **change(fits))), library(tmp_path))
 
 
 @pytest.mark.parametrize(
@@ -166,21 +166,23 @@ def test_trap_text_one_token_over_the_limit_is_refused_before_any_weights(
 )
 def test_a_wrong_block_is_refused_before_the_large_downloads(stand_in, models, tmp_path, site, message, downloaded):
     with pytest.raises((PlanError, ModelError), match=message):
-        preflight.preflight(Plan(**projects.whole_image_plan(models, intervention={"site": site})), library(tmp_path))
+        preflight.preflight(
+            ImagePlan(**projects.whole_image_plan(models, intervention={"site": site})), library(tmp_path)
+        )
     assert len(weights_among(stand_in.downloads)) == downloaded
 
 
 def test_a_small_disk_is_refused_before_any_download(stand_in, models, tmp_path, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
     with pytest.raises(ExperimentError, match="HF_HOME"):
-        preflight.preflight(Plan(**projects.whole_image_plan(models)), library(tmp_path))
+        preflight.preflight(ImagePlan(**projects.whole_image_plan(models)), library(tmp_path))
     assert not stand_in.downloads
 
 
 def test_a_transformers_that_breaks_grounding_dino_is_refused(models, tmp_path, monkeypatch):
     monkeypatch.setattr("refute.models.detectors.transformers.__version__", "5.17.0")
     with pytest.raises(ModelError, match=r"Install 5\.23 or later"):
-        preflight.preflight(Plan(**projects.crop_plan(models)), library(tmp_path, models))
+        preflight.preflight(ImagePlan(**projects.crop_plan(models)), library(tmp_path, models))
 
 
 @pytest.mark.parametrize("fault", ["missing", "unused"])
@@ -213,7 +215,7 @@ def test_trap_missing_or_unused_weights_are_an_error(copy, tmp_path, file, load,
 def test_trap_open_clip_with_no_weights_is_an_error(copy, models, tmp_path):
     (copy("clip") / "open_clip_model.safetensors").unlink()
     with pytest.raises(ModelError, match=r"lacks open_clip_model\.safetensors"):
-        library(tmp_path, tmp_path).fetch(Plan(**projects.whole_image_plan(models)).scorers["clip"])
+        library(tmp_path, tmp_path).fetch(ImagePlan(**projects.whole_image_plan(models)).scorers["clip"])
 
 
 def test_a_tokenizer_with_no_vocabulary_is_an_error(copy, tmp_path):

@@ -9,9 +9,9 @@ from typer.testing import CliRunner
 from refute.base.errors import RefuteError
 from refute.cli import build_app
 from refute.plan.sealing import open_sealed
-from refute.receipts.evidence import AppliedEdit, Effort, Evidence, Reference
 from refute.power.display import draw
 from refute.power.simulation import Truth
+from refute.receipts.evidence import AppliedEdit, Effort, Evidence, Reference
 from refute.receipts.runs import StudyResult, write_run
 from refute.verdict import Judgement, Verdict
 

@@ -110,7 +110,7 @@ def test_calibration_recovers_the_world_that_made_it(strict, tmp_path):
     assert found.shared.model_dump(include=set(shared)) == pytest.approx(shared, rel=0.13)
     assert found.shared.target_zoom == pytest.approx(1.3, rel=0.03)
     assert "control_sd" not in found.sources
-    assert calibrated(default, Calibration(tmp_path / "c.csv"), strict).images.target_zoom == pytest.approx(1, rel=0.03)
+    assert calibrated(default, Calibration(tmp_path / "c.csv"), strict).shared.target_zoom == pytest.approx(1, rel=0.03)
 
 
 def test_a_slope_is_not_taken_from_sizes_that_hardly_vary(published, tmp_path):

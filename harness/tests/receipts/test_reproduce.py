@@ -98,7 +98,7 @@ def test_an_invented_calibration_or_norm_is_caught(lab):
         steering["reference"]["median_norm"] *= 1.02
 
     forge(run := written(*lab["main"]), change)
-    assert {"median patch norm, as a share", "calibration effect"} <= {*differing(run, "--pairs", 1)}
+    assert {"median norm, as a share", "calibration effect"} <= {*differing(run, "--pairs", 1)}
 
 
 @pytest.mark.parametrize(("choice", "code"), [("features that never fire", 1), ("another draw", 10)])

@@ -36,7 +36,7 @@ def test_each_level_holds_only_under_what_the_verifier_supplies(finished):
     assert (whole.code, whole.headline, "cosigned by witness.test" in whole.text) == (0, EVERY_LEVEL, True)
     parent = refute("verify", next(finished.root.glob("artifacts/lab/main/*")), *finished.trust)
     assert parent.headline == "lab/main: verified (intact, signed, anchored)"
-    assert "not proved: that the plan came before the images" in parent.text
+    assert "not proved: that the plan came before the outputs" in parent.text
     assert not finished.server.requests
 
 

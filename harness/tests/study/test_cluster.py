@@ -14,11 +14,12 @@ import psutil
 import pytest
 import torch
 
+from refute.authoring.screen_results import table
 from refute.authoring.screening import screen
 from refute.base.errors import ExperimentError
 from refute.compute.session import Session
 from refute.compute.settings import Settings
-from refute.plan.schema import Plan
+from refute.plan.images import ImagePlan
 from tests.support import projects
 
 ray = pytest.importorskip("ray")
@@ -104,7 +105,7 @@ def test_a_cluster_that_loses_a_worker_midway_gives_the_serial_runs_scores(
         Settings(tmp_path / "there", models=models, ray=address),
     ):
         with Session(settings, tmp_path) as session:
-            rankings.append(screen(session, Plan(**plan), features=range(4)).table())
+            rankings.append(table(screen(session, ImagePlan(**plan), chosen=range(4))))
     assert rankings[0] == rankings[1]
     with pytest.raises(ExperimentError, match="has no cuda worker"):
         study(plan, ray=address, device="cuda")
