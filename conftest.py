@@ -7,3 +7,13 @@ def models(tmp_path_factory):
     from tests.support.shrunken import build_all
 
     return build_all(tmp_path_factory.mktemp("models"))
+
+
+@pytest.fixture(scope="session")
+def language_models(tmp_path_factory):
+    """A folder of small language models and judges."""
+    from refute.models.loading import quieten_libraries
+    from tests.support.language import build_all
+
+    quieten_libraries()
+    return build_all(tmp_path_factory.mktemp("language_models"))

@@ -10,7 +10,7 @@ import torch
 from refute.compute import audit
 from refute.compute.generation import Generation
 from refute.compute.jobs import Generate, Output, Setup
-from refute.fast.language import SharedPrefix
+from refute.fast.language import FastLanguageModel
 from refute.models.edits import Edit
 from refute.models.generators.language import LanguageModel
 from refute.receipts.evidence import Maker
@@ -23,8 +23,8 @@ class TextGeneration(Generation):
     noun = "a logit"
     generator: LanguageModel
 
-    def _trial(self, setup: Setup, rows: list[int], few: Edit) -> tuple[SharedPrefix, audit.Audit]:
-        fast, pairs = SharedPrefix(self.generator, self._site), setup.audit_pairs
+    def _trial(self, setup: Setup, rows: list[int], few: Edit) -> tuple[FastLanguageModel, audit.Audit]:
+        fast, pairs = FastLanguageModel(self.generator), setup.audit_pairs
         batch = self.generator.batch(pairs, self._site)
         _, ours = fast.continue_from(pairs, batch, self._site, self._edits[0], audited_steps=AUDITED_STEPS)
         _, theirs = self.generator.continue_from(pairs, batch, self._site, few, audited_steps=AUDITED_STEPS)

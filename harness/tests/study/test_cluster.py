@@ -21,6 +21,7 @@ from refute.compute.session import Session
 from refute.compute.settings import Settings
 from refute.plan.images import ImagePlan
 from tests.support import projects
+from tests.support.language import sampled_plan
 
 ray = pytest.importorskip("ray")
 # Ray would replace 127.0.0.1 by the machine's outward address.
@@ -77,7 +78,7 @@ def one_thread():
 
 @pytest.mark.usefixtures("one_thread")
 def test_a_cluster_that_loses_a_worker_midway_gives_the_serial_runs_scores(
-    cluster, study, models, tmp_path, monkeypatch
+    cluster, study, models, language_models, tmp_path, monkeypatch
 ):
     from refute.compute.cluster import Cluster
 
@@ -107,5 +108,8 @@ def test_a_cluster_that_loses_a_worker_midway_gives_the_serial_runs_scores(
         with Session(settings, tmp_path) as session:
             rankings.append(table(screen(session, ImagePlan(**plan), chosen=range(4))))
     assert rankings[0] == rankings[1]
+    there = study(sampled_plan(language_models), ray=address)
+    (tmp_path / "artifacts").rename(tmp_path / "on_ray")
+    assert there.files["scores.csv"] == study(sampled_plan(language_models)).files["scores.csv"]
     with pytest.raises(ExperimentError, match="has no cuda worker"):
         study(plan, ray=address, device="cuda")

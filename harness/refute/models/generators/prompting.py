@@ -1,5 +1,6 @@
 """From a plan's prompts and answers to a language model's tokens."""
 
+import re
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
@@ -8,10 +9,15 @@ from refute.base.errors import PlanError
 from refute.models.loading import reading, tokenizer_in
 from refute.plan.text_models import LanguageModelSpec
 
+# Some chat templates write today's date, which would change the prompts after sealing.
+TODAY = re.compile(r"""strftime_now\(\s*(?:(["'])(.*?)\1\s*\))?""")
+FIXED_DATE = datetime(2025, 1, 1)
 
-def _fixed_date(pattern: str) -> str:
-    """Some chat templates write today's date, which would change the prompts after sealing."""
-    return datetime(2025, 1, 1).strftime(pattern)
+
+def _fixed_date(call: re.Match[str]) -> str:
+    if not call[1]:
+        raise PlanError("model.chat: this template reads the clock. Give it as rendered text, with {prompt} in it.")
+    return repr(FIXED_DATE.strftime(call[2]))
 
 
 def _shared_length(one: list[int], other: list[int]) -> int:
@@ -35,7 +41,7 @@ class Prompter:
                 [*messages, {"role": "user", "content": prompt}],
                 tokenize=False,
                 add_generation_prompt=True,
-                strftime_now=_fixed_date,
+                chat_template=TODAY.sub(_fixed_date, self.tokenizer.get_chat_template()),
             )
         return rendered
 
