@@ -1,3 +1,3 @@
-"""Try to falsify claims about what a feature inside an image model does."""
+"""Try to falsify claims about what a feature inside a generative model does."""
 
 __version__ = "0.1.0"

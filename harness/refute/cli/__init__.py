@@ -17,7 +17,7 @@ USAGE_ERROR = 2
 
 def build_app() -> typer.Typer:
     app = typer.Typer(
-        help=f"refute {__version__}: try to falsify claims about features inside image models.",
+        help=f"refute {__version__}: try to falsify claims about features inside generative models.",
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,

@@ -139,7 +139,5 @@ def quieten_libraries() -> None:
         library.utils.logging.disable_progress_bar()
     for category in (DeprecationWarning, FutureWarning):
         warnings.filterwarnings("ignore", category=category, module="diffusers")
-    # Its new name for this argument is unknown to the older versions that we support.
-    warnings.filterwarnings("ignore", "`past_key_values` is deprecated", FutureWarning)
     # It calls every model random, because we load the weights ourselves.
     logging.getLogger("open_clip").setLevel(logging.ERROR)

@@ -1,6 +1,7 @@
 """Any causal language model in transformers, through the stock `generate`, with forward hooks."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from inspect import signature
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -58,6 +59,8 @@ class LanguageModel:
             head = self.model.get_output_embeddings()
             weight, bias = head.weight.float(), None if head.bias is None else head.bias.float()
             head.forward = lambda hidden: linear(hidden.float(), weight, bias)
+        # transformers has renamed it since the oldest version that we support.
+        self._cache_argument = "cache" if "cache" in signature(self.model.forward).parameters else "past_key_values"
         self._observed: tuple[object, list[tuple[Tensor, Tensor]]] = (None, [])
 
     @staticmethod
@@ -154,7 +157,7 @@ class LanguageModel:
                 eos_token_id=self.ends if self.may_end else None,
                 pad_token_id=self.ends[0] if self.may_end else None,
                 logits_processor=transformers.LogitsProcessorList([sampler]),
-                **({} if cache is None else {"past_key_values": cache}),
+                **({} if cache is None else {self._cache_argument: cache}),
             )[:, length:]
         if not new_tokens:
             return Generated(sampler.logits[0], sampler.finite), sampler.logits
