@@ -7,7 +7,7 @@ from typing import Any
 
 from refute.authoring import pinning, writing
 from refute.authoring.choices import Choices, Preset, Strictness
-from refute.authoring.prompt_lists import ANSWERS, read_answered, read_columns, read_prompts
+from refute.authoring.prompt_lists import ANSWERS, read_contrast, read_passages
 from refute.base.errors import PlanError
 from refute.base.tabular import fold
 from refute.models.library import Library
@@ -109,17 +109,18 @@ def _prompt_sets(choices: Choices, preset: Document) -> dict[str, list[Any]]:
     taken = {fold(one["text"] if isinstance(one, dict) else one) for one in [*test, *calibration]}
     reference = [prompt for prompt in preset["reference"]["prompts"] if fold(prompt) not in taken]
     if choices.reference_prompts:
-        reference = read_prompts(choices.reference_prompts)
+        reference = [row["prompt"] for row in read_passages(choices.reference_prompts)]
     return {"data": test, "calibration": calibration, "reference": reference}
 
 
 def _prompts(path: Path) -> list[Prompt]:
-    if (rows := read_answered(path)) is None:
-        return list(read_prompts(path))
-    # A table's cells lose their spaces, and a word that follows a prompt begins with one.
-    return [
-        {"text": row["prompt"]} | {name: " " * row[name][:1].isalnum() + row[name] for name in ANSWERS} for row in rows
-    ]
+    return [_answered(row) if "positive" in row else row["prompt"] for row in read_passages(path)]
+
+
+def _answered(row: dict[str, str]) -> Prompt:
+    # A table's cells lose their spaces, and a word that follows another begins with one.
+    space = "" if row["prompt"][-1].isspace() else " "
+    return {"text": row["prompt"]} | {name: space * row[name][0].isalnum() + row[name] for name in ANSWERS}
 
 
 def _model(choices: Choices, preset: Document, library: Library, sampled: bool) -> Document:
@@ -170,8 +171,7 @@ def _edit(choices: Choices) -> Document:
             int(one) if one.isdecimal() else one for one in re.split(r"[,\s]+", choices.neurons.strip(", "))
         ]
     if choices.contrast:
-        rows = read_columns(choices.contrast, ANSWERS)
-        edit["contrast"] = {"pool": "last"} | {name: [row[name] for row in rows if row[name]] for name in ANSWERS}
+        edit["contrast"] = {"pool": "last"} | read_contrast(choices.contrast)
     return edit
 
 

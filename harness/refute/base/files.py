@@ -66,6 +66,8 @@ def read_bytes(path: Path, limit: int, error: type[RefuteError]) -> bytes:
 
 
 def decode(data: bytes, path: Path, error: type[RefuteError]) -> str:
+    if b"\0" in data:
+        raise error(f"{path} has zero bytes, as UTF-16 and binary files do. Save the file as UTF-8.")
     try:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError as cause:

@@ -21,7 +21,7 @@ def new(
     statement: Annotated[str | None, _option("TEXT", "The claim, in one sentence.")] = None,
     present: Annotated[str | None, _option("TEXT", 'Asks for the concept: "{prompt} wearing a hat".')] = None,
     absent: Annotated[str | None, _option("TEXT", "Asks for its absence.")] = None,
-    prompts: Annotated[Path | None, _option("FILE", "Test prompts, one a line.")] = None,
+    prompts: Annotated[Path | None, _option("FILE", "Test prompts: a list, a table or JSON.")] = None,
     calibration_prompts: Annotated[Path | None, _option("FILE", "Default: the last five of --prompts.")] = None,
     mask: Annotated[str | None, _option("centre|full|IMAGE", "Where to steer. Default: centre.")] = None,
     controls: Annotated[int | None, _option("N", "Default: 99; 20 for text or the published rules.")] = None,

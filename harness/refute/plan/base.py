@@ -41,7 +41,7 @@ Text = Annotated[str, Field(max_length=limits.TEXT_CHARACTERS), AfterValidator(_
 Passage = Annotated[str, Field(max_length=limits.PROMPT_CHARACTERS), AfterValidator(_passage)]
 Prose = Annotated[str, Field(pattern=r"\S")]
 Name = Annotated[str, Field(pattern=f"^{NAME}$")]
-Seed = Annotated[int, Field(ge=0, lt=2**53)]
+Seed = Annotated[int, Field(ge=0, lt=2**64)]
 Positive = Annotated[float, Field(gt=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
 ProjectPath = Annotated[str, AfterValidator(_inside_project)]

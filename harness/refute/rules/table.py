@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from refute.base import limits
 from refute.base.errors import TableError
 from refute.base.files import read_bytes
-from refute.base.tabular import Row, as_spreadsheet_text, fold, one_line, read_rows
+from refute.base.tabular import Row, as_spreadsheet_text, fold, from_spreadsheet_text, one_line, read_rows
 from refute.plan.schema import FIXED_ARMS, ControlKind, Plan
 
 Floats = NDArray[np.float64]
@@ -64,12 +64,12 @@ def design_rows(data: bytes, path: Path, plan: Plan, columns: Sequence[str]) -> 
     lines: dict[Key, int] = {}
     arms = set(FIXED_ARMS)
     for row in read_rows(data, path, [*KEY_COLUMNS, *columns]):
-        prompt, seed = prompts.get(fold(row.cells["prompt"])), row.number("seed")
+        prompt, seed = prompts.get(fold(row.cells["prompt"])), row.seed()
         if prompt is None:
             raise row.error(f"the prompt {row.cells['prompt']!r} is not in the plan")
-        if seed is None or seed not in seeds:
+        if seed not in seeds:
             raise row.error(f"the seed {row.cells['seed']!r} is not in the plan")
-        key = (prompt, int(seed), arm_of(row))
+        key = (prompt, seed, arm_of(row))
         if key in lines:
             raise row.error(f"{name_of(key)} is already on line {lines[key]}. Keep one row for each output.")
         lines[key] = row.line
@@ -90,9 +90,7 @@ def name_of(key: Key) -> str:
 
 
 def prompt_of(row: Row) -> str:
-    """Without the apostrophe that keeps a spreadsheet from running it."""
-    cell = row.cells["prompt"]
-    return cell[1:] if as_spreadsheet_text(cell[1:]) == cell else cell
+    return from_spreadsheet_text(row.cells["prompt"])
 
 
 def arm_of(row: Row) -> str:
