@@ -6,13 +6,15 @@ from typing import IO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageOps, PngImagePlugin, UnidentifiedImageError
 
 from refute.base import limits
 from refute.base.errors import ExperimentError
 
 Pixels = NDArray[np.uint8]
 FORMATS = ("PNG", "JPEG", "WEBP")
+# Editors and ComfyUI write megabytes of notes into a PNG. Pillow stops at 1 MiB in one note, and 64 MiB in all.
+PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY
 
 
 class Crop(NamedTuple):
@@ -65,16 +67,23 @@ def decode_png(png: bytes) -> Image.Image:
 
 
 def open_picture(file: IO[bytes], name: str, background: str = "white") -> Image.Image:
-    """Someone else's picture, as a viewer shows it: upright, 8-bit RGB, over `background` where transparent."""
+    """Someone else's picture, as a viewer shows it: upright, 8-bit RGB, over white where transparent."""
+    return flattened(open_upright(file, name), background)
+
+
+def flattened(image: Image.Image, background: str) -> Image.Image:
+    if image.mode.startswith("I"):
+        # Pillow's own conversion would clip 16-bit grey at 255, where it should be scaled.
+        image = Image.fromarray((np.asarray(image) / 257).round().astype(np.uint8))
+    return Image.alpha_composite(Image.new("RGBA", image.size, background), image.convert("RGBA")).convert("RGB")
+
+
+def open_upright(file: IO[bytes], name: str) -> Image.Image:
     try:
         opened = Image.open(file, formats=FORMATS)
         if opened.width * opened.height > limits.IMAGE_PIXELS:
             raise ValueError(f"{opened.width} x {opened.height} is over {limits.IMAGE_PIXELS:,} pixels")
-        image = ImageOps.exif_transpose(opened)
-        if image.mode.startswith("I"):
-            # Pillow's own conversion would clip 16-bit grey at 255, where it should be scaled.
-            image = Image.fromarray((np.asarray(image) / 257).round().astype(np.uint8))
-        return Image.alpha_composite(Image.new("RGBA", image.size, background), image.convert("RGBA")).convert("RGB")
+        return ImageOps.exif_transpose(opened)
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as cause:
         problem = "it is not PNG, JPEG or WebP" if isinstance(cause, UnidentifiedImageError) else cause
         raise ExperimentError(f"{name} cannot be read as an image: {problem}") from None

@@ -7,9 +7,13 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from refute.base import limits
+from refute.base.errors import PlanError
 from refute.base.files import sha256
+from refute.base.masks import brightness, read_mask, surrounds_a_shape
 from refute.base.tabular import fold
 from refute.plan.base import ProjectPath, Section, Seed, Share, Text
+
+ASPECT_TOLERANCE = 0.02
 
 
 class Prompts(Section):
@@ -19,12 +23,20 @@ class Prompts(Section):
     @field_validator("prompts", "seeds")
     @classmethod
     def _no_repeats(cls, values: list[str | int]) -> list[str | int]:
-        # The CPU generator reads only a seed's low 32 bits, so seeds that share them are one seed.
-        counts = Counter(fold(value) if isinstance(value, str) else value % 2**32 for value in values)
+        counts = Counter(fold(value) if isinstance(value, str) else value for value in values)
         for value, count in counts.items():
             if count > 1:
                 raise ValueError(f"{value!r} appears {count} times. List it once.")
         return values
+
+    @field_validator("seeds")
+    @classmethod
+    def _other_noise(cls, seeds: list[int]) -> list[int]:
+        low_bits: dict[int, int] = {}
+        for seed in seeds:
+            if (first := low_bits.setdefault(seed % 2**32, seed)) != seed:
+                raise ValueError(f"{first} and {seed} share their low 32 bits, so torch takes them for one seed")
+        return seeds
 
     def pairs(self) -> list[tuple[str, int]]:
         return [(prompt, seed) for prompt in self.prompts for seed in self.seeds]
@@ -67,6 +79,25 @@ class Mask(Section):
     box: Annotated[list[Share], Field(min_length=4, max_length=4)] | None = None
     # White is full strength and black is none.
     image: ProjectPath | None = None
+    # Confirms that the image's white background is the region, and not the black shape on it.
+    background: bool = False
+
+    def check_image(self, data: bytes) -> None:
+        """Refuse an image that could mean something other than it would be read as."""
+        pixels = read_mask(data, str(self.image))
+        height, width = pixels.shape
+        if abs(width - height) > ASPECT_TOLERANCE * max(width, height):
+            raise PlanError(f"the mask {self.image} is {width} x {height}, and the images are square. Make it square.")
+        if surrounds_a_shape(pixels) and not self.background:
+            raise PlanError(
+                f"the mask {self.image} would steer the background and not the shape on it. Save the shape in white, "
+                "on black. If you do mean the background, give the image in the plan, with background = true beside it."
+            )
+
+    def image_identity(self, data: bytes) -> str:
+        """The file's hash stands for its brightness, so a mask that is read in another way needs another key."""
+        pixels = read_mask(data, str(self.image))
+        return sha256(data if (pixels == brightness(data, str(self.image))).all() else data + pixels.tobytes())
 
     @model_validator(mode="after")
     def _is_one_region(self) -> Self:
@@ -125,7 +156,8 @@ class Intervention(BaseIntervention):
         return [self.mask.image] if self.mask.image else []
 
     def identity(self, files: Mapping[str, bytes]) -> list[object]:
-        return [self.site, self.mask.box, self.mask.image and sha256(files[self.mask.image]), self.at_steps]
+        image = self.mask.image and self.mask.image_identity(files[self.mask.image])
+        return [self.site, self.mask.box, image, self.at_steps]
 
     def observed(self) -> list[object]:
         return [self.site]

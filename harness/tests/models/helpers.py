@@ -7,6 +7,7 @@ from refute.models.generators.unet import UNetGenerator
 from refute.models.generators.unet_sites import UNetSite, mask_weights, site_shape
 from refute.models.loading import Loading
 from refute.models.registry import implementation
+from refute.models.schedulers import steered_passes
 from refute.plan.design import Mask
 from refute.plan.models import DetectorSpec, GeneratorSpec, ScorerSpec
 from tests.support import projects
@@ -26,7 +27,8 @@ def steering(model, site=SITE, count=3, at_steps=None, mask=CENTRE):
     width, side = site_shape(model.pipeline.unet, site, model.latent_side)
     deltas = 3 * torch.randn(count, width, generator=torch.Generator().manual_seed(0))
     deltas[0] = 0
-    return UNetSite(site, width, mask_weights(mask, None, side), at_steps), Addition(deltas)
+    passes = at_steps and steered_passes(model.folder, model.spec.steps, at_steps)
+    return UNetSite(site, width, mask_weights(mask, None, side), passes), Addition(deltas)
 
 
 def scorer(models, name):

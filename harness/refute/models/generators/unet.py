@@ -18,6 +18,7 @@ from refute.models.featurizers.base import Featurizer
 from refute.models.generators import Generated, Observer, Pair
 from refute.models.generators.unet_sites import UNetSite, as_grid, hooked, mask_weights, site_shape
 from refute.models.loading import Loading, pretrained, reading, tokenizer_in
+from refute.models.schedulers import scheduler_name, steered_passes
 from refute.models.texts import TextLimit
 from refute.plan.design import Intervention
 from refute.plan.models import GeneratorSpec
@@ -31,7 +32,7 @@ OBSERVED_AT_ONCE = 12
 
 
 class _SeenEnough(Exception):
-    """Leaves the pipeline once the block has run for the last time."""
+    """Leaves the pipeline once the block has been seen for the last time."""
 
 
 def _config(folder: Path, name: str) -> dict[str, Any]:
@@ -44,6 +45,27 @@ def _index(folder: Path) -> dict[str, Any]:
     if index.get("_class_name") not in PIPELINES:
         raise ModelError(f"{folder} holds a {index.get('_class_name')}. Use one of {', '.join(PIPELINES)}.")
     return index
+
+
+def _scheduler(folder: Path) -> Any:
+    with reading(folder / "scheduler"):
+        return getattr(diffusers, scheduler_name(folder)).from_pretrained(folder / "scheduler")
+
+
+def _passes(spec: GeneratorSpec, folder: Path, at_steps: list[int] | None) -> tuple[bool, ...] | None:
+    # Even without `at_steps`, so that a scheduler which is not accepted is refused early.
+    scheduler = _scheduler(folder)
+    if not at_steps:
+        return None
+    passes = steered_passes(folder, spec.steps, at_steps)
+    with reading(folder / "scheduler"):
+        scheduler.set_timesteps(spec.steps)
+    if len(scheduler.timesteps) != len(passes):
+        raise PlanError(
+            f"intervention.at_steps: this {type(scheduler).__name__} runs the UNet {len(scheduler.timesteps)} times in "
+            f"{spec.steps} steps, so its steps cannot be told apart. Choose another number of steps."
+        )
+    return passes
 
 
 def _latent_side(spec: GeneratorSpec, vae_config: Any) -> int:
@@ -83,8 +105,7 @@ class UNetGenerator:
         parts = {name: pretrained(cls, loading, self.dtype, name, spec.variant) for name, cls in classes.items()}
         for suffix in PIPELINES[index["_class_name"]]:
             parts[f"tokenizer{suffix}"] = tokenizer_in(loading.folder / f"tokenizer{suffix}", rehearse=loading.rehearse)
-        with reading(loading.folder / "scheduler"):
-            scheduler = getattr(diffusers, index["scheduler"][1]).from_pretrained(loading.folder / "scheduler")
+        scheduler = _scheduler(loading.folder)
         self.pipeline = getattr(diffusers, index["_class_name"])(scheduler=scheduler, **parts, **options)
         self.pipeline.set_progress_bar_config(disable=True)
         # A whole batch through the float32 VAE would not fit in 16 GB.
@@ -97,7 +118,7 @@ class UNetGenerator:
             unet = _weightless_unet(json.dumps(_config(folder, "unet/config.json")))
         width, side = site_shape(unet, intervention.site, _latent_side(spec, _config(folder, "vae/config.json")))
         mask = mask_weights(intervention.mask, files.get(intervention.mask.image or ""), side)
-        return UNetSite(intervention.site, width, mask, tuple(intervention.at_steps or ()) or None)
+        return UNetSite(intervention.site, width, mask, _passes(spec, folder, intervention.at_steps))
 
     @staticmethod
     def check(plan: Plan, folder: Path, *, rehearse: bool) -> None:
@@ -122,8 +143,8 @@ class UNetGenerator:
         ((prompt, seed),) = pairs
         finite: list[Tensor] = []
 
-        def add(_: Tensor, output: Tensor, step: int) -> Tensor:
-            if site.at_steps is not None and step not in site.at_steps:
+        def add(_: Tensor, output: Tensor, unet_pass: int) -> Tensor:
+            if not site.steers(unet_pass):
                 return output
             steered = output.clone()
             # With guidance the batch is doubled, and both halves are steered.
@@ -145,11 +166,13 @@ class UNetGenerator:
             self._observe(pairs[start : start + at_once], site, see)
 
     def _observe(self, pairs: Sequence[Pair], site: UNetSite, see: Observer) -> None:
-        def visit(block_input: Tensor, output: Tensor, step: int) -> Tensor:
+        def visit(block_input: Tensor, output: Tensor, unet_pass: int) -> Tensor:
+            if not site.steers(unet_pass):
+                return output
             # With guidance, the second half of the batch is the one that follows the prompts.
             for at, pair in enumerate(pairs, start=-len(pairs)):
                 see(pair, *(as_grid(part)[at].float().flatten(1).T for part in (block_input, output)))
-            if step + 1 == len(self.pipeline.scheduler.timesteps):
+            if not any(map(site.steers, range(unet_pass + 1, len(self.pipeline.scheduler.timesteps)))):
                 raise _SeenEnough
             return output
 

@@ -1,6 +1,5 @@
 """The block that is steered: its shape, the mask on it, and the hook that adds to its output."""
 
-import io
 import math
 import re
 from collections.abc import Callable, Iterator
@@ -14,7 +13,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from refute.base.errors import ExperimentError, PlanError
-from refute.base.pictures import open_picture
+from refute.base.masks import read_mask
 from refute.plan.design import Mask
 
 SITE = re.compile(
@@ -29,7 +28,11 @@ class UNetSite:
     width: int
     # (height, width), from 0 to 1.
     mask: Tensor
-    at_steps: tuple[int, ...] | None = None
+    # Whether each pass of the UNet is steered. None for all.
+    passes: tuple[bool, ...] | None = None
+
+    def steers(self, unet_pass: int) -> bool:
+        return self.passes is None or self.passes[unet_pass]
 
     def to(self, device: torch.device) -> "UNetSite":
         return replace(self, mask=self.mask.to(device))
@@ -63,7 +66,7 @@ def mask_weights(mask: Mask, image: bytes | None, side: int) -> Tensor:
         centres = (torch.arange(side, dtype=torch.float64) + 0.5) / side
         weights *= ((top <= centres) & (centres < bottom))[:, None] & ((left <= centres) & (centres < right))
     elif image is not None:
-        grey = open_picture(io.BytesIO(image), str(mask.image), background="black").convert("L")
+        grey = Image.fromarray(read_mask(image, str(mask.image)))
         weights *= torch.from_numpy(np.array(grey.convert("F").resize((side, side), Image.Resampling.BOX))) / 255
     if not weights.any():
         raise PlanError(f"intervention.mask covers no patch of the {side} x {side} grid. Enlarge it.")
@@ -80,7 +83,7 @@ def as_grid(activations: Tensor) -> Tensor:
 
 @contextmanager
 def hooked(unet: Any, site: str, visit: Callable[[Tensor, Tensor, int], Tensor]) -> Iterator[None]:
-    """Replace the block's output by `visit(input, output, step)`. It must fire once in each pass of the UNet."""
+    """Replace the block's output by `visit(input, output, pass)`. It must fire once in each pass of the UNet."""
     firings = passes = 0
 
     def count_pass(*_: object) -> None:
