@@ -3,7 +3,7 @@
 import os
 import re
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from pydantic import ValidationError
 
@@ -12,16 +12,20 @@ from refute.base.errors import PlanError
 from refute.models import hub
 from refute.models.layouts import SAE_FOLDERS, layout, require_files
 from refute.models.library import Library
-from refute.plan.models import FeaturizerSpec, Source
+from refute.plan.models import DIRECTION_SUFFIXES, FeaturizerSpec, Source
 from refute.plan.reading import Document
 
 if TYPE_CHECKING:
     from refute.models.featurizers.base import Featurizer
 
-KIND_OF_SUFFIX = {".pt": "goodfire", ".npy": "direction", ".safetensors": "direction"}
+# These are looked for in a folder. A file with another suffix must be named.
+SOUGHT_SUFFIXES = (".pt", ".npy", ".safetensors")
+WEIGHT_SUFFIXES = (*DIRECTION_SUFFIXES, ".ckpt", ".gguf")
 KIND_OF_CHECKPOINT = {checkpoint: kind for kind, (_, checkpoint) in SAE_FOLDERS.items()}
 # A local source is valid only with a hash, so this stands in until the real ones are known.
 UNHASHED = {"sha256": {"unhashed": "0" * 64}}
+
+Spec = TypeVar("Spec", bound=Source)
 
 
 def locate(option: str, name: str, root: Path) -> tuple[Document, list[str]]:
@@ -29,6 +33,13 @@ def locate(option: str, name: str, root: Path) -> tuple[Document, list[str]]:
     if (folder := Path(name).expanduser()).is_dir():
         files = [path.relative_to(folder).as_posix() for path in folder.rglob("*")]
         return {"path": relative(folder, root)}, files
+    if folder.is_file():
+        raise PlanError(
+            f"{option} {name} is a single file. Give a model's folder, as diffusers' or transformers' save_pretrained "
+            "writes it. diffusers reads a single-file checkpoint with from_single_file."
+        )
+    if folder.suffix in WEIGHT_SUFFIXES:
+        raise PlanError(f"{option} {name}: no such file")
     match = re.fullmatch(r"(\w[\w.-]*/\w[\w.-]*)(?:@([0-9a-f]{7,40}))?", name)
     if not match:
         raise PlanError(f"{option} {name}: there is no such folder, and it is not OWNER/NAME or OWNER/NAME@COMMIT")
@@ -42,22 +53,21 @@ def relative(path: Path, root: Path) -> str:
 
 
 def locate_featurizer(name: str, file: str | None, root: Path) -> Document:
-    """As `locate`, with the checkpoint and the kind that its name shows."""
+    """As `locate`, with the checkpoint and the kind that its name shows. A lone file is taken for a direction."""
     path = Path(name).expanduser()
     if path.is_file():
         where, candidates = {"path": relative(path.parent, root)}, [path.name]
-    elif path.suffix in (*KIND_OF_SUFFIX, ".pth"):
-        raise PlanError(f"--sae {name}: no such file")
     else:
         where, files = locate("--sae", name, root)
         candidates = [found for found in files if PurePosixPath(found).is_relative_to(file or ".")]
     checkpoints = [PurePosixPath(found) for found in sorted(candidates)]
     # A family's folder holds other tensors beside its checkpoint.
     found = [(KIND_OF_CHECKPOINT[at.name], at.parent) for at in checkpoints if at.name in KIND_OF_CHECKPOINT]
-    found = found or [(KIND_OF_SUFFIX[at.suffix], at) for at in checkpoints if at.suffix in KIND_OF_SUFFIX]
+    suffixes = DIRECTION_SUFFIXES if len(checkpoints) == 1 else SOUGHT_SUFFIXES
+    found = found or [("direction", at) for at in checkpoints if at.suffix in suffixes]
     if not found:
         raise PlanError(
-            f"--sae {name}: it holds no {', '.join([*KIND_OF_CHECKPOINT, *KIND_OF_SUFFIX])} file"
+            f"--sae {name}: it holds no {', '.join([*KIND_OF_CHECKPOINT, *suffixes])} file"
             f"{f' at {file}' if file else ''}. Any other SAE needs a class of your own, named in the plan."
         )
     if len(found) > 1:
@@ -84,7 +94,7 @@ def pinned(section: Document, spec_type: type[Source], library: Library) -> Docu
     return section | pins
 
 
-def as_spec(section: Document, spec_type: type[Source]) -> Source:
+def as_spec(section: Document, spec_type: type[Spec]) -> Spec:
     try:
         return spec_type.model_validate(section)
     except ValidationError as cause:
@@ -100,16 +110,22 @@ def chosen_featurizer(choices: Choices, library: Library, *, for_text: bool = Fa
     """The section for `--sae`, with its number of features read from the checkpoint itself."""
     import torch
 
-    from refute.models.featurizers import read_featurizer
+    from refute.models.featurizers import goodfire, read_featurizer
+    from refute.models.featurizers.direction import arrays_in
     from refute.models.loading import Loading
 
     section = locate_featurizer(str(choices.sae), choices.sae_file, library.root)
+    if section["kind"] == "direction":
+        section = pinned(section | {"features": 1}, FeaturizerSpec, library)
+        folder = library.fetch(FeaturizerSpec.model_validate(section))[0]
+        if arrays_in(folder / section["file"]).keys() == goodfire.SHAPES.keys():
+            section["kind"] = "goodfire"
     # The two write the same files.
     if section["kind"] in ("saeuron", "sparsify"):
         section["kind"] = "sparsify" if for_text else "saeuron"
     if lacking := choices.lacking(*{"goodfire": ["sae_k"], "saelens": ["reads"]}.get(section["kind"], [])):
         raise PlanError(f"--sae {choices.sae} needs {lacking[0]}, which {section['kind']} files do not state")
     section |= {"features": 1} | stated({"k": choices.sae_k, "reads": choices.reads})
-    spec = FeaturizerSpec.model_validate(section := pinned(section, FeaturizerSpec, library))
+    spec = as_spec(section := pinned(section, FeaturizerSpec, library), FeaturizerSpec)
     loaded = read_featurizer(spec, Loading(library.fetch(spec)[0], torch.device("cpu")))
     return section | {"features": len(loaded.directions)}, loaded

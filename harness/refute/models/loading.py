@@ -1,6 +1,7 @@
 """Build a model from its folder, with every weight accounted for, or with random weights for a rehearsal."""
 
 import logging
+import pickle
 import sys
 import warnings
 from collections.abc import Iterator, Mapping
@@ -123,13 +124,20 @@ def image_processor_in(folder: Path) -> Any:
 
 
 def tensors_in(path: Path) -> dict[str, Any]:
-    """A checkpoint's contents. Pickled code in it is refused, never run."""
+    """A checkpoint's contents, under the file's name if they are no dict. Pickled code is refused, never run."""
     from safetensors.torch import load_file
 
     with reading(path):
         if path.suffix == ".safetensors":
             return load_file(path)
-        return dict(torch.load(path, map_location="cpu", weights_only=True))
+        try:
+            contents = torch.load(path, map_location="cpu", weights_only=True)
+        except pickle.UnpicklingError:
+            raise ModelError(
+                f"cannot load {path}: it is damaged, or holds Python objects other than tensors, whose loading could "
+                "run code. Save only tensors in it, or save it as .safetensors or, for an array, as .npy."
+            ) from None
+        return contents if isinstance(contents, dict) else {path.stem: contents}
 
 
 def quieten_libraries() -> None:

@@ -9,6 +9,7 @@ from refute.base.records import Sha256
 from refute.plan.base import CodeReference, Positive, ProjectPath, Section, Share, Text
 
 Precision = Literal["float32", "float16", "bfloat16"]
+DIRECTION_SUFFIXES = (".safetensors", ".npy", ".pt", ".pth", ".npz", ".bin")
 
 
 class Source(Section):
@@ -83,8 +84,8 @@ class FeaturizerSpec(Source):
     def _suits_its_kind(self) -> Self:
         if self.kind in ("goodfire", "direction") and not self.file:
             raise ValueError(f"a {self.kind} featurizer needs file, the name of its checkpoint")
-        if self.kind == "direction" and not str(self.file).endswith((".safetensors", ".npy")):
-            raise ValueError("a direction's file is .safetensors or .npy. Save it as one of these.")
+        if self.kind == "direction" and not str(self.file).endswith(DIRECTION_SUFFIXES):
+            raise ValueError(f"a direction's file is one of {', '.join(DIRECTION_SUFFIXES)}. Save it as one of these.")
         if (self.kind == "goodfire") != (self.k is not None):
             raise ValueError("k is required for a goodfire featurizer, and taken from the files for others")
         if self.kind == "saelens" and not self.reads:

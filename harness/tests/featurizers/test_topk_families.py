@@ -105,3 +105,20 @@ def test_saeuron_refuses_what_it_cannot_honour(load, tmp_path, options, message)
     write_saeuron(tmp_path, **options)
     with pytest.raises(ModelError, match=message):
         load("saeuron")
+
+
+@pytest.mark.parametrize("activation", ["topk", "groupmax"])
+def test_sparsify(load, tmp_path, activation):
+    state, patches = write_saeuron(tmp_path), torch.randn(9, 6)
+    config = {"activation": activation, "expansion_factor": 32, "normalize_decoder": True, "num_latents": 12, "k": 3}
+    config |= {"multi_topk": False, "skip_connection": False, "transcode": False, "d_in": 6}
+    (tmp_path / "cfg.json").write_text(json.dumps(config))
+    expected = three_largest(patches - state["b_dec"], state["encoder.weight"], state["encoder.bias"])
+    if activation == "groupmax":
+        rows = ((patches - state["b_dec"]) @ state["encoder.weight"].T + state["encoder.bias"]).tolist()
+        expected = torch.tensor(
+            [[max(x, 0.0) * (x == max(row[at // 4 * 4 :][:4])) for at, x in enumerate(row)] for row in rows]
+        )
+    sae = load("sparsify")
+    torch.testing.assert_close(sae.encode(patches), expected)
+    torch.testing.assert_close(sae.decode(expected), expected @ state["W_dec"] + state["b_dec"])

@@ -24,13 +24,13 @@ FAULTS = {
     "data.prompts: 'café' appears 2 times": {"data": {"prompts": ["caf\u00e9", "cafe\u0301"]}},
     "data.prompts: uncertainty is measured between prompts": {"data": {"prompts": ["one"]}},
     "data.prompts.1: must be one line of text": {"data": {"prompts": ["one", "two\nthree"]}},
-    "data.seeds: 0 appears 2 times": {"data": {"seeds": [0, 2**32]}},
+    "data.seeds: 0 and 4294967296 share their low 32 bits": {"data": {"seeds": [0, 2**32]}},
     "controls.named: 7446 is the claimed feature": {"controls": {"named": [7446]}},
     "measure: positive and negative are the same text": {"measure": {"positive": "A cat", "negative": "a cat"}},
     "measure.crop_scale is required with a detector, and has no use": {"measure": {"crop_scale": 1.3}},
     "model.revision: String should match": {"model": {"revision": "main"}},
     "featurizer.kind: Input should be 'goodfire'": {"featurizer": {"kind": "Goodfire"}},
-    "featurizer: a direction's file is .safetensors or .npy": {
+    "featurizer: a direction's file is one of .safetensors, .npy": {
         "without": ["featurizer"],
         "featurizer": DIRECTION | {"file": "d.pkl"},
     },

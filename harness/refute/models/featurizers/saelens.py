@@ -9,8 +9,10 @@ import torch
 from pydantic import PositiveInt, model_validator
 from torch import Tensor
 
+from refute.base.errors import ModelError
 from refute.models.featurizers.base import checked_tensors
 from refute.models.featurizers.per_patch import (
+    OWN_CLASS,
     Config,
     Normalisation,
     PerPatch,
@@ -81,9 +83,12 @@ class SaelensConfig(Config):
 def load(config_path: Path, checkpoint: Path, device: torch.device) -> PerPatch:
     config = read_config(config_path, SaelensConfig)
     shapes = SHAPES | ({"threshold": ("features",)} if config.architecture == "jumprelu" else {})
-    tensors = checked_tensors(
-        checkpoint, tensors_in(checkpoint), shapes, device, features=config.d_sae, width=config.d_in
-    )
+    saved = tensors_in(checkpoint)
+    # SAELens once saved this with every SAE. Only fine-tuning moved it from 1.
+    for name in ("scaling_factor", "finetuning_scaling_factor"):
+        if name in saved and not (saved.pop(name) == 1).all():
+            raise ModelError(f"{checkpoint}: its {name} is not all 1, so the SAE was fine-tuned. {OWN_CLASS}")
+    tensors = checked_tensors(checkpoint, saved, shapes, device, features=config.d_sae, width=config.d_in)
     encoder, bias, directions = tensors["W_enc"].T, tensors["b_enc"], tensors["W_dec"]
     if config.rescale_acts_by_decoder_norm:
         norms = directions.norm(dim=1)

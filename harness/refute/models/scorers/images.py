@@ -3,11 +3,13 @@
 import json
 from abc import abstractmethod
 from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import open_clip
 import torch
+from open_clip.transform import PreprocessCfg
 from PIL.Image import Image
 from torch import Tensor
 from torch.nn.functional import normalize
@@ -71,6 +73,32 @@ class EmbeddingScorer(SimilarityScorer):
     def _text_features(self, text: str) -> Any: ...
 
 
+def _settings(model: dict[str, Any], preprocess: dict[str, Any]) -> dict[str, Any]:
+    """What decides an open_clip model's scores, with the library's defaults filled in."""
+    parts = {
+        "model_cfg": {"embed_dim": model["embed_dim"], "quick_gelu": model.get("quick_gelu", False)},
+        "vision_cfg": asdict(open_clip.CLIPVisionCfg()) | model["vision_cfg"] | {"patch_dropout": None},
+        "text_cfg": asdict(open_clip.CLIPTextCfg()) | model["text_cfg"],
+        # The size is always taken from the model.
+        "preprocess_cfg": asdict(PreprocessCfg()) | {k: v for k, v in preprocess.items() if v} | {"size": None},
+    }
+    settings = {f"{part}.{name}": value for part, values in parts.items() for name, value in values.items()}
+    return dict(json.loads(json.dumps(settings), parse_float=lambda number: round(float(number), 4)))
+
+
+def _check_architecture(architecture: str, path: Path) -> None:
+    """The weights would load all the same under another activation, number of heads or mean colour."""
+    with reading(path):
+        own = json.loads(path.read_bytes())
+        stated = _settings(own["model_cfg"], own.get("preprocess_cfg") or {})
+    for name, value in _settings(open_clip.get_model_config(architecture), {}).items():
+        if stated.get(name) != value:
+            raise ModelError(
+                f"architecture: {architecture} has {name} = {value}, but the checkpoint's {path.name} has "
+                f"{stated.get(name)}. Remove architecture, and that file is used."
+            )
+
+
 class OpenClip(EmbeddingScorer):
     def __init__(self, spec: ScorerSpec, loading: Loading) -> None:
         super().__init__(spec, loading)
@@ -95,6 +123,8 @@ class OpenClip(EmbeddingScorer):
                 config = json.loads((folder / OPEN_CLIP_CONFIG).read_bytes())["model_cfg"]
         if not config:
             raise ModelError(f"architecture: open_clip has no {spec.architecture}. See open_clip.list_models().")
+        if spec.architecture and (folder / OPEN_CLIP_CONFIG).is_file():
+            _check_architecture(spec.architecture, folder / OPEN_CLIP_CONFIG)
         if any(key.startswith("hf_") for key in config["text_cfg"]):
             raise ModelError(f"{spec.label} would fetch an unpinned text model. Use it as a custom scorer.")
         return open_clip.get_tokenizer(spec.architecture or f"local-dir:{folder}")
