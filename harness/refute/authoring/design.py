@@ -3,12 +3,13 @@
 from pathlib import Path
 
 from refute.authoring.choices import Choices
-from refute.authoring.pinning import relative
+from refute.authoring.linking import Links
 from refute.authoring.prompt_lists import read_prompts
 from refute.base import limits
 from refute.base.errors import PlanError, TableError
 from refute.base.files import read_bytes
 from refute.base.tabular import fold, read_rows
+from refute.plan.design import Mask
 from refute.plan.reading import Document
 from refute.plan.schema import FIXED_ARMS
 from refute.rules.table import KEY_COLUMNS, arm_of, prompt_of
@@ -21,18 +22,18 @@ HELD_OUT_PROMPTS = 5
 REFERENCE_PROMPTS_WITH_CONCEPT = 8
 
 
-def design(choices: Choices, preset: Document, root: Path) -> Document:
+def design(choices: Choices, preset: Document, links: Links) -> Document:
     statement = f'Steering the feature moves images from "{choices.negative}" towards "{choices.positive}".'
     shared = {
         "statement": choices.statement or statement,
         "measure": {"positive": choices.positive, "negative": choices.negative},
     }
     if choices.images:
-        return shared | _existing(choices.images, str(choices.origin), root)
-    return shared | _generated(choices, preset, root)
+        return shared | _existing(choices.images, str(choices.origin), links)
+    return shared | _generated(choices, preset, links)
 
 
-def _generated(choices: Choices, preset: Document, root: Path) -> Document:
+def _generated(choices: Choices, preset: Document, links: Links) -> Document:
     test, calibration = preset["data"]["prompts"], preset["calibration"]["prompts"]
     if choices.prompts:
         test = read_prompts(choices.prompts)
@@ -52,15 +53,12 @@ def _generated(choices: Choices, preset: Document, root: Path) -> Document:
         with_concept = reference[:REFERENCE_PROMPTS_WITH_CONCEPT]
         reference = reference + [asking["present"].replace("{prompt}", prompt) for prompt in with_concept]
     taken = {fold(prompt) for prompt in [*test, *calibration]}
-    mask = choices.mask or "centre"
-    if mask not in MASKS and not Path(mask).is_file():
-        raise PlanError(f"--mask {mask}: give centre, full or the path of an image")
     return {
         "intervention": {
             "site": choices.site or preset["intervention"]["site"],
             **({} if choices.feature is None else {"feature": choices.feature}),
             "strength": "calibrated",
-            "mask": MASKS.get(mask, {"image": relative(Path(mask), root)}),
+            "mask": _mask(choices.mask or "centre", links),
         },
         "controls": {
             "count": CONTROLS[choices.rules] if choices.controls is None else choices.controls,
@@ -72,6 +70,16 @@ def _generated(choices: Choices, preset: Document, root: Path) -> Document:
         "calibration": preset["calibration"] | {"prompts": calibration} | ({"sensitivity": asking} if asking else {}),
         "reference": preset["reference"] | {"prompts": [text for text in reference if fold(text) not in taken]},
     }
+
+
+def _mask(name: str, links: Links) -> Document:
+    if name in MASKS:
+        return MASKS[name]
+    if not (path := Path(name).expanduser()).is_file():
+        raise PlanError(f"--mask {name}: give centre, full or the path of an image")
+    data = read_bytes(path, limits.SEALED_FILE_BYTES, PlanError)
+    Mask(image=path.name).check_image(data)
+    return {"image": links.mask(path, data)}
 
 
 def _sensitivity(choices: Choices) -> dict[str, str] | None:
@@ -88,20 +96,19 @@ def _sensitivity(choices: Choices) -> dict[str, str] | None:
     return None
 
 
-def _existing(manifest: Path, origin: str, root: Path) -> Document:
+def _existing(manifest: Path, origin: str, links: Links) -> Document:
     """The design that a manifest's rows show. Sealing checks that none is missing."""
     prompts: dict[str, str] = {}
     seeds, arms = set(), set()
-    for row in read_rows(read_bytes(manifest, limits.SEALED_FILE_BYTES, TableError), manifest, [*KEY_COLUMNS, "file"]):
+    data = read_bytes(manifest, limits.SEALED_FILE_BYTES, TableError)
+    for row in read_rows(data, manifest, [*KEY_COLUMNS, "file"]):
         prompts.setdefault(fold(prompt_of(row)), " ".join(prompt_of(row).split()))
-        if (seed := row.number("seed")) is None or not seed.is_integer():
-            raise row.error(f"the seed {row.cells['seed']!r} is not a whole number")
-        seeds.add(int(seed))
+        seeds.add(row.seed())
         arms.add(arm_of(row))
     if not arms - set(FIXED_ARMS):
         raise TableError(f"{manifest}: no arm is a control. Add rows with arms such as random_1.")
     return {
-        "images": {"manifest": relative(manifest, root), "origin": origin},
+        "images": {"manifest": links.manifest(manifest, data), "origin": origin},
         "controls": {"count": len(arms - set(FIXED_ARMS))},
         "data": {"seeds": sorted(seeds), "prompts": list(prompts.values())},
     }

@@ -2,7 +2,8 @@
 
 from refute.authoring import pinning, writing
 from refute.authoring.choices import TEXT_OPTIONS, Choices, Preset, StudyName
-from refute.authoring.design import design
+from refute.authoring.design import CONTROLS, design
+from refute.authoring.linking import Links
 from refute.base.errors import ModelError, PlanError
 from refute.models.library import Library
 from refute.plan.design import Intervention, Mask
@@ -14,18 +15,23 @@ GENERATION_OPTIONS = "feature present absent prompts calibration_prompts mask co
 
 
 def image_documents(
-    choices: Choices, library: Library, notes: list[str]
+    choices: Choices, library: Library, links: Links, notes: list[str]
 ) -> tuple[Document, Document, dict[str, Document]]:
     """The models, the claim, and what each study adds."""
     _check_choices(choices)
     preset = writing.preset(choices.preset or Preset.SDXL_TURBO)
-    shared = design(choices, preset, library.root)
+    shared = design(choices, preset, links)
     scorers = preset["scorers"]
     if choices.scorer:
         scorers = {str(name): writing.preset(Preset.SDXL_TURBO)["scorers"][name] for name in choices.scorer}
     scorers = {name: pinning.pinned(scorer, ScorerSpec, library) for name, scorer in scorers.items()}
     first = next(iter(scorers))
     models = {} if choices.images else _steered_models(choices, preset, shared["intervention"]["site"], library, notes)
+    if choices.sae and choices.controls is None and models["featurizer"]["kind"] != "direction":
+        others = models["featurizer"]["features"] - 1
+        if min(CONTROLS.values()) <= others < shared["controls"]["count"]:
+            shared["controls"]["count"] = others
+            notes.append(f"This SAE offers only {others} controls.")
     studies = {}
     for name in _studies(choices, notes):
         own = {"rules": writing.preset("rules")[choices.rules][name] | {"min_effect": {first: 2.0}}}

@@ -7,6 +7,7 @@ from pathlib import Path
 from refute.authoring import pinning, writing
 from refute.authoring.choices import TEXT_OPTIONS, Choices, Preset
 from refute.authoring.image_claim import image_documents
+from refute.authoring.linking import Links
 from refute.authoring.text_claim import text_documents
 from refute.authoring.writing import CLAIM, MODELS
 from refute.base import project
@@ -41,7 +42,16 @@ def write_claim(root: Path, choices: Choices) -> NewClaim:
         if taken.exists() and any(taken.iterdir()):
             raise PlanError(f"{taken} exists, so nothing was written. Choose another name.")
     library, notes = Library(Store.of(project.artifacts_folder(root)), root, None), list[str]()
-    models, shared, studies = (text_documents if _is_text(choices, root) else image_documents)(choices, library, notes)
+    links = Links(root, choices.name)
+    if _is_text(choices, root):
+        models, shared, studies = text_documents(choices, library, notes)
+    else:
+        models, shared, studies = image_documents(choices, library, links, notes)
+    models = links.models(models)
+    if links:
+        notes.append(
+            f"The plans reach files outside the project through links in {pinning.relative(links.folder, root)}."
+        )
     documents, plans = {MODELS: models, CLAIM: shared}, {}
     for name, own in studies.items():
         plan = validate([(Path(choices.name), layer) for layer in (models, shared, {"format": 1} | own)], draft=True)
@@ -59,6 +69,7 @@ def write_claim(root: Path, choices: Choices) -> NewClaim:
     for study, plan in plans.items():
         files |= writing.module_files(root, study, plan)
     writing.create(files)
+    links.create()
     return NewClaim([path for path, text in files.items() if text], plans, notes, undecided)
 
 
