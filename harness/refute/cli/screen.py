@@ -41,11 +41,12 @@ def screen(
     from refute.authoring.pinning import relative
     from refute.authoring.selection import named_studies
     from refute.base import project
-    from refute.base.files import write_atomically
+    from refute.base.files import ignore_in_git, write_without_loss
     from refute.compute.session import Session
     from refute.compute.settings import Settings
     from refute.plan.reading import read_plan
     from refute.plan.schema import ControlKind, Plan
+    from refute.receipts.runs import require_outside_runs
 
     root, study = min(named_studies(name), key=lambda named: not named[1].endswith("/main"))
     plan = read_plan(root, study, draft=True).plan
@@ -64,6 +65,10 @@ def screen(
     )
     chosen = None if features is None else _features(features, count)
     artifacts = project.artifacts_folder(root, artifacts)
+    claim, study_name = project.split_study(study)
+    for folder in (FOLDER, claim):
+        require_outside_runs(artifacts / folder)
+    ignore_in_git(artifacts / FOLDER)
     settings = Settings(artifacts / FOLDER, device or ("cuda" if plan.needs_gpu else "cpu"), models, ray=ray)
     with Session(settings, root) as session:
         ranking = screening.screen(
@@ -75,10 +80,8 @@ def screen(
             say=lambda line: print(line, file=sys.stderr),
         )
         suffix, sheet = screen_results.sheet(ranking, plan, session.store)
-    claim, study_name = project.split_study(study)
-    table = artifacts / claim / f"screen_{study_name}.csv"
-    write_atomically(table, screen_results.table(ranking))
-    write_atomically(table.with_suffix(suffix), sheet)
+    table = write_without_loss(artifacts / claim / f"screen_{study_name}.csv", screen_results.table(ranking))
+    sheet_path = write_without_loss(table.with_suffix(suffix), sheet)
 
     print(
         f"{study}: EXPLORATORY ranking of {len({one.arm for one in ranking.trials}):,} features, on calibration prompts"
@@ -87,7 +90,7 @@ def screen(
         print(f"  towards {plan.measure.positive!r}\n  from    {plan.measure.negative!r}")
     print("", *screen_results.lines(ranking, plan), sep="\n")
     here = Path.cwd()
-    print(f"\n{CAUTION}\nLook at {relative(table.with_suffix(suffix), here)} before you choose.")
+    print(f"\n{CAUTION}\nLook at {relative(sheet_path, here)} before you choose.")
     print(f"Every feature is in {relative(table, here)}. {relative(settings.artifacts, here)}/ may be deleted.")
 
 

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from refute.base.errors import ExperimentError
+from refute.compute.runner import run_jobs
 from refute.plan.reading import read_plan
 from refute.study.experiment import Experiment
 from tests.support import painted
@@ -40,6 +41,21 @@ def test_the_hat_feature_wins_on_calibration_prompts_alone(new, refute, monkeypa
 
     monkeypatch.setattr("refute.study.experiment.run_jobs", lambda *_, **__: pytest.fail("worked twice"))
     assert refute(command).splitlines()[:7] == output.splitlines()[:7]
+    assert not Path("artifacts/hat/screen_main-2.csv").exists()
+
+    monkeypatch.setattr("refute.study.experiment.run_jobs", run_jobs)
+    first = {path: path.read_bytes() for path in Path("artifacts/hat").iterdir()}
+    assert "screen_main-2.png" in refute(f"screen hat --top 1 --features {HAT}")
+    assert {path: path.read_bytes() for path in first} == first
+    assert Path("artifacts/_screen/.gitignore").is_file()
+
+
+def test_a_screen_writes_nothing_in_a_run_folder(new, refute):
+    new()
+    Path("run/sealed").mkdir(parents=True)
+    Path("run/receipt.json").touch()
+    assert "would damage the run" in refute("screen hat --refute-artifacts run", code=12)
+    assert len(list(Path("run").iterdir())) == 2
 
 
 @pytest.mark.parametrize(
