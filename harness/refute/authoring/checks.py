@@ -1,12 +1,10 @@
 """What can be found wrong with a plan without loading a model. A seal cannot be undone, so these come first."""
 
 import inspect
-import io
 from pathlib import Path
 
 from refute.base import project, usercode
 from refute.base.errors import ModelError, PlanError
-from refute.base.pictures import open_picture
 from refute.models.library import Library
 from refute.plan.base import BasePlan
 from refute.plan.images import ImagePlan
@@ -42,9 +40,7 @@ def check_before_sealing(root: Path, plan: BasePlan) -> list[str]:
     if isinstance(plan, TextPlan):
         unchecked += _check_language_models(plan, library)
     if isinstance(plan, ImagePlan) and plan.intervention and (mask := plan.intervention.mask.image):
-        picture = open_picture(io.BytesIO(plan.files[mask]), f"intervention.mask.image: {mask}", background="black")
-        if not picture.convert("L").getbbox():
-            raise PlanError(f"intervention.mask.image: {mask} is all black, so nothing would be steered")
+        plan.intervention.mask.check_image(plan.files[mask])
     if plan.images:
         listed = manifest.read_manifest(root, plan)
         # A plan is best sealed before its images are made. Some without the others is a mistake.

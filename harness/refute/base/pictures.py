@@ -66,9 +66,9 @@ def decode_png(png: bytes) -> Image.Image:
     return Image.open(io.BytesIO(png), formats=["PNG"])
 
 
-def open_picture(file: IO[bytes], name: str, background: str = "white") -> Image.Image:
+def open_picture(file: IO[bytes], name: str) -> Image.Image:
     """Someone else's picture, as a viewer shows it: upright, 8-bit RGB, over white where transparent."""
-    return flattened(open_upright(file, name), background)
+    return flattened(open_upright(file, name), "white")
 
 
 def flattened(image: Image.Image, background: str) -> Image.Image:

@@ -12,7 +12,7 @@ from refute.base.pictures import Crop, Pixels
 from refute.compute.pixels import Pictures, PixelCache
 from refute.models.arms import Arm
 from refute.plan.design import BaseIntervention
-from refute.plan.models import Source
+from refute.plan.models import GeneratorSpec, Source
 from refute.plan.text_models import LanguageModelSpec
 from refute.receipts.evidence import Maker, Weights
 
@@ -49,6 +49,8 @@ class Setup:
     reference: tuple[tuple[str, int], ...]
     # Never test prompts.
     audit_pairs: tuple[tuple[str, int], ...]
+    # With `at_steps`, whether each pass of the UNet is steered.
+    passes: tuple[bool, ...] = ()
 
     @property
     def models(self) -> tuple[Model, ...]:
@@ -58,7 +60,10 @@ class Setup:
     def identity(self) -> str:
         # A language model's means and random directions come from the reference prompts.
         reference = [self.reference] * isinstance(self.generator.spec, LanguageModelSpec)
-        return json_digest([[one.identity for one in self.models], *self.intervention.identity(self.files), *reference])
+        # Where a step takes several passes, `at_steps` alone does not say which are steered.
+        spec, edit = self.generator.spec, self.intervention.identity(self.files)
+        passes = [self.passes] * (isinstance(spec, GeneratorSpec) and len(self.passes) > spec.steps)
+        return json_digest([[one.identity for one in self.models], *edit, *reference, *passes])
 
 
 class Output(NamedTuple):
@@ -125,7 +130,8 @@ class Observe(GeneratorJob):
         return len(self.pairs)
 
     def depends_on(self) -> list[Any]:
-        return [*(model.identity for model in self.models), *self.setup.intervention.observed(), self.pairs]
+        passes = [] if all(self.setup.passes) else [self.setup.passes]
+        return [*(model.identity for model in self.models), *self.setup.intervention.observed(), *passes, self.pairs]
 
 
 @dataclass(frozen=True)

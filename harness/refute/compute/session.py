@@ -82,6 +82,15 @@ class Session:
         with self.store.lock("downloads"):
             return preflight(plan, self.library)
 
+    def check_configs(self, plan: Plan) -> None:
+        """The part of `check` that needs no device and no weights."""
+        start_libraries(replace(self.settings, device="cpu"), plan.sources.values())
+        from refute.compute.preflight import check_configs
+        from refute.models.loading import quieten_libraries
+
+        quieten_libraries()
+        check_configs(plan, self.library)
+
     def keep_only(self, models: Collection[Model]) -> None:
         if self._worker:
             self._worker.keep_only(models)

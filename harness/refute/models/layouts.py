@@ -25,6 +25,8 @@ class Layout:
     # Configs and vocabularies: enough to check a plan, and to build the model with random weights.
     small: list[str]
     weights: list[str]
+    # Files that can only show the plan to be wrong, and so are no part of a result.
+    consulted: tuple[str, ...] = ()
 
 
 def layout(source: Source, listing: Collection[str]) -> Layout:
@@ -50,7 +52,9 @@ def layout(source: Source, listing: Collection[str]) -> Layout:
         config, checkpoint = (str(PurePosixPath(source.file or ".", name)) for name in SAE_FOLDERS[source.kind])
         return Layout([config], [checkpoint])
     if isinstance(source, ScorerSpec) and source.kind == "open_clip":
-        return Layout([] if source.architecture else [OPEN_CLIP_CONFIG], [OPEN_CLIP_WEIGHTS])
+        if source.architecture:
+            return Layout([], [OPEN_CLIP_WEIGHTS], (OPEN_CLIP_CONFIG,) * (OPEN_CLIP_CONFIG in listing))
+        return Layout([OPEN_CLIP_CONFIG], [OPEN_CLIP_WEIGHTS])
     small = {name for name in text_files(".") if ".index." not in name}
     return Layout(sorted({"config.json", *small}), _weight_files(listing))
 

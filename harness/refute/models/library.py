@@ -42,7 +42,7 @@ class Library:
 
     def fetch_small(self, source: Source) -> Path:
         location = self._locate(source)
-        self._ensure(source, location, location.layout.small)
+        self._ensure(source, location, [*location.layout.small, *location.layout.consulted])
         return location.folder
 
     def bytes_to_download(self, source: Source) -> int:

@@ -9,11 +9,15 @@ from typing import Any
 
 from refute.base import usercode
 from refute.base.errors import ExperimentError
+from refute.base.files import json_digest
 from refute.base.tabular import one_line, write_rows
 from refute.compute.jobs import Generate, Job, Model, Observe, Setup, even_batch
 from refute.compute.runner import run_jobs
 from refute.compute.session import Session
 from refute.models.arms import Arm
+from refute.models.schedulers import steered_passes
+from refute.plan.design import Intervention
+from refute.plan.models import GeneratorSpec
 from refute.plan.schema import Plan
 from refute.receipts.evidence import Reference, Weights
 from refute.receipts.store import Entry
@@ -21,6 +25,8 @@ from refute.rules.table import FORMAT, KEY_COLUMNS
 
 TEST = "test"
 SCORE_DECIMALS = 6
+# Raise it whenever `check_configs` comes to refuse models that it took before.
+CHECKS = 1
 # A prompt and a seed, with the arms to make them in.
 Order = tuple[str, int, Sequence[Arm]]
 # A list of cells for each column, with one cell for each output.
@@ -74,6 +80,7 @@ class Experiment(ABC):
         for section, source in plan.sources.items():
             files = [usercode.source_file(source.code)] if source.code else []
             self.models[section] = Model(section, source, self.weights[section], {f: plan.files[f] for f in files})
+        self._check_once(recalled=self.weights is weights)
         session.keep_only(self.models.values())
         # None for existing images.
         self.batch = even_batch(plan.arm_count, plan.model.batch) if plan.model else None
@@ -82,13 +89,30 @@ class Experiment(ABC):
     def _checked(self) -> dict[str, Weights]:
         return self.session.check(self.plan)
 
+    def _check_once(self, *, recalled: bool) -> None:
+        """The store may hold results of models that are now refused, so each set of models is checked once."""
+        key = json_digest(["configs checked", CHECKS, sorted(model.identity for model in self.models.values())])
+        if self.session.store.get(key):
+            return
+        if recalled:
+            self.session.check_configs(self.plan)
+        self.session.store.put(key, None)
+
     @cached_property
     def setup(self) -> Setup:
         intervention, reference = self.plan.intervention, self.plan.reference
         assert intervention and reference
         files = {name: self.plan.files[name] for name in intervention.named_files()}
         models = self.models["model"], self.models.get("featurizer")
-        return Setup(*models, intervention, files, tuple(reference.pairs()), self._audit_pairs())
+        return Setup(
+            *models, intervention, files, tuple(reference.pairs()), self._audit_pairs(), self._steered_passes()
+        )
+
+    def _steered_passes(self) -> tuple[bool, ...]:
+        model, intervention = self.plan.model, self.plan.intervention
+        if not (isinstance(model, GeneratorSpec) and isinstance(intervention, Intervention) and intervention.at_steps):
+            return ()
+        return steered_passes(self.session.library.fetch_small(model), model.steps, intervention.at_steps)
 
     @abstractmethod
     def _audit_pairs(self) -> tuple[tuple[str, int], ...]: ...

@@ -61,8 +61,9 @@ def test_faulty_code_in_one_study_leaves_all_unsealed(hat, refute, section, sour
 
 
 def test_a_black_mask_is_refused(new, refute):
-    Image.new("L", (8, 8)).save("mask.png")
+    Image.new("L", (8, 8), 255).save("mask.png")
     new("--feature 1 --mask mask.png")
+    Image.new("L", (8, 8)).save("mask.png")
     assert "mask.png is all black" in refute("seal hat", code=12)
 
 
