@@ -5,8 +5,9 @@ from pathlib import Path
 
 from refute.base.files import size_text
 from refute.plan.sealing import SealedPlan
+from refute.receipts.earlier import earlier_notes
 from refute.receipts.evidence import Effort, Evidence
-from refute.receipts.runs import StudyResult, write_run
+from refute.receipts.runs import StudyResult, read_receipt, write_run
 from refute.rules.judge import flags
 from refute.verdict import Judgement, Verdict, verdict_lines
 
@@ -24,6 +25,7 @@ class Conclusion:
     set_aside_by: str | None = None
     run: Path | None = None
     extra_lines: list[str] = field(default_factory=list)
+    earlier_notes: list[str] = field(default_factory=list)
 
     def withhold(self, reason: str) -> None:
         self.judgement = Judgement(Verdict.NO_VERDICT, reason, ())
@@ -35,7 +37,7 @@ class Conclusion:
         notes = [f"set aside by {self.set_aside_by}"] if self.set_aside_by else []
         details = []
         if result := self.result:
-            notes += result.evidence_notes
+            notes += result.evidence_notes + self.earlier_notes
             details += flags(result.figures) if self.judgement.findings else []
             details += [_effort_line(result.evidence)] if result.evidence else []
         details += [f"Receipt: {self.run / 'receipt.json'}"] if self.run else []
@@ -87,6 +89,8 @@ def write_receipt(conclusion: Conclusion, artifacts: Path) -> None:
         conclusion.run = write_run(artifacts, conclusion.sealed, replace(conclusion.result, judgement=judgement))
     except OSError as error:
         conclusion.withhold(f"Its receipt could not be written: {error}. Mend that and run the same command again.")
+    else:
+        conclusion.earlier_notes = earlier_notes(read_receipt(conclusion.run).earlier_runs, conclusion.sealed.seal)
 
 
 def write_report(artifacts: Path, claim: str, *, images: bool) -> str:

@@ -2,32 +2,55 @@
 
 import inspect
 from pathlib import Path
+from typing import cast
 
-from refute.base import project, usercode
+from refute.authoring.empty_plans import empty_checks
+from refute.base import confinement, project, usercode
 from refute.base.errors import ModelError, PlanError
 from refute.models.library import Library
-from refute.plan.base import BasePlan
 from refute.plan.images import ImagePlan
+from refute.plan.lock import IMAGES, Lock
 from refute.plan.models import DetectorSpec, FeaturizerSpec, ScorerSpec
+from refute.plan.reading import PlanText, new_lock, read_plan, with_lock
 from refute.plan.schema import Plan
 from refute.plan.text import TextPlan
 from refute.plan.text_models import TextScorerSpec
 from refute.receipts.store import Store
 from refute.rules.judge import listed_checks
 from refute.study import manifest
+from refute.study.emptiness import copies
+from refute.study.inputs import inputs_at_hand
 
 METHODS = {FeaturizerSpec: "encode", ScorerSpec: "similarity", TextScorerSpec: "score", DetectorSpec: "detect"}
 
 
-def check_before_sealing(root: Path, plan: BasePlan) -> list[str]:
-    """Raises at the first fault. Returns what could not be checked yet."""
-    if not isinstance(plan, Plan):
-        return []
+def prepare_seal(root: Path, study: str) -> tuple[PlanText, Lock, list[str]]:
+    """All that the seal would cover, its lock, and notes for the author. Raises at the first fault."""
+    text = read_plan(root, study)
+    if not isinstance(plan := text.plan, Plan):
+        return text, Lock(), []
+    library = Library(Store.of(project.artifacts_folder(root)), root, None)
+    lock = new_lock(root, plan, {})
+    with_code = cast(Plan, with_lock(root, study, text, lock).plan)
+    lock = lock.model_copy(update={"inputs": inputs_at_hand(root, with_code, library)})
+    text = with_lock(root, study, text, lock)
+    plan = cast(Plan, text.plan)
+    allowed = [root / name for name in [*text.files, *lock.reads]]
+    allowed += [library.folder(one) / name for one in plan.sources.values() if not one.repo for name in one.pins]
+    with confinement.confined(root, [root] * bool(plan.code_files), allowed):
+        notes = _check(root, plan, library, lock)
+    return text, lock, notes + plan.rules.sealing_advice(plan.controls.count, len(plan.data.prompts))
+
+
+def _check(root: Path, plan: Plan, library: Library, lock: Lock) -> list[str]:
+    """Returns what could not be checked yet."""
     unchecked = []
     listed_checks(plan)
+    plan.require_distinct_columns()
+    if empty := next(empty_checks(plan), None):
+        raise PlanError(empty)
     for reference in plan.rules.own.values():
         _check_call(plan, reference, "table", "plan", "scorer", "arm")
-    library = Library(Store.of(project.artifacts_folder(root)), root, None)
     for section, source in plan.sources.items():
         if source.code:
             own, method = _check_call(plan, source.code, "folder", "device"), METHODS[type(source)]
@@ -35,7 +58,7 @@ def check_before_sealing(root: Path, plan: BasePlan) -> list[str]:
                 raise PlanError(f"{section}.code: {source.code} has no method {method}. Add it.")
         if source.path and not source.package and not (root / Path(source.path).expanduser()).exists():
             unchecked.append(f"{section}: there is no folder {source.path} yet, so its hashes were not checked.")
-        elif source.path:
+        elif source.path or (source.code and not source.repo):
             library.fetch(source)
     if isinstance(plan, TextPlan):
         unchecked += _check_language_models(plan, library)
@@ -46,10 +69,11 @@ def check_before_sealing(root: Path, plan: BasePlan) -> list[str]:
         # A plan is best sealed before its images are made. Some without the others is a mistake.
         if any(entry.path.exists() for entry in listed.values()):
             manifest.require_files(listed)
+            hashes = {key: entry.sha256 or lock.inputs[IMAGES][entry.name] for key, entry in listed.items()}
+            if copied := next(copies(hashes), None):
+                raise PlanError(f"{plan.images.manifest} would test nothing: {copied}.")
         else:
-            unchecked.append(f"None of the files in {plan.images.manifest} exists yet.")
-        if not all(entry.sha256 for entry in listed.values()):
-            unchecked.append("The seal covers the manifest and not the images. A sha256 column would cover both.")
+            unchecked.append(f"None of the files in {plan.images.manifest} exists yet. The first run will fix them.")
     return unchecked
 
 

@@ -14,19 +14,25 @@ def judge(
     as_json: Annotated[bool, typer.Option("--json", help="Print the findings as JSON.")] = False,
 ) -> None:
     """Apply a sealed plan's rules to a score table from anywhere. The exit code is the verdict."""
-    from refute.base import project
-    from refute.base.errors import RefuteError
+    from refute.base import limits, project
+    from refute.base.errors import RefuteError, TableError
+    from refute.base.files import read_bytes
     from refute.plan.sealing import open_sealed
     from refute.rules import judge as rules
-    from refute.rules.table import read_table
+    from refute.rules.table import parse_table
+    from refute.study import emptiness, inputs
     from refute.verdict import Judgement, Verdict, verdict_lines
 
     figures = {}
     try:
         root, study = project.locate_study(study)
-        plan = open_sealed(root, study).scored_plan
-        table = read_table(scores, plan)
-        judgement, figures = rules.judge(table, plan), rules.figures(table, plan)
+        sealed = open_sealed(root, study)
+        plan, data = sealed.scored_plan, read_bytes(scores, limits.TABLE_BYTES, TableError)
+        plan.require_distinct_columns()
+        table = parse_table(data, scores, plan)
+        emptiness.require_a_test(table, plan, emptiness.outputs_in(data, scores, plan), None)
+        with inputs.confined(sealed):
+            judgement, figures = rules.judge(table, plan), rules.figures(table, plan)
     except RefuteError as error:
         judgement = Judgement(Verdict.NO_VERDICT, str(error), ())
     if as_json:

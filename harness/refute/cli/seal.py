@@ -1,10 +1,13 @@
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from refute.base.errors import SealError
+
+if TYPE_CHECKING:
+    from refute.plan.reading import PlanText
 
 
 def seal(
@@ -41,25 +44,19 @@ def seal(
 
 
 def _seal(studies: list[tuple[Path, str]]) -> None:
-    from refute.authoring.checks import check_before_sealing
+    from refute.authoring.checks import prepare_seal
     from refute.base import project
-    from refute.plan.reading import read_plan
-    from refute.plan.schema import Plan
     from refute.plan.sealing import open_sealed, seal_plan
 
     # Studies share files, so a fault in any is found while all can still be mended.
-    notes = {}
-    for root, study in studies:
-        if project.seal_path(root, study).exists():
-            open_sealed(root, study)
-            continue
-        plan = read_plan(root, study).plan
-        notes[root, study] = check_before_sealing(root, plan)
-        if isinstance(plan, Plan):
-            notes[root, study] += plan.rules.sealing_advice(plan.controls.count, len(plan.data.prompts))
-    pending = [key for key in studies if key not in notes] + _parents_first(list(notes))
-    for root, study in pending:
-        sealed = seal_plan(root, study)
+    texts, locks, notes = {}, {}, {}
+    for key in studies:
+        if project.seal_path(*key).exists():
+            open_sealed(*key)
+        else:
+            texts[key], locks[key], notes[key] = prepare_seal(*key)
+    for root, study in [key for key in studies if key not in texts] + _parents_first(texts):
+        sealed = seal_plan(root, study, locks.get((root, study)))
         state = "sealed" if (root, study) in notes else "already sealed"
         print(f"{study}: {state} {sealed.seal.sealed_at:%Y-%m-%d %H:%M:%S} UTC\nsha256 {sealed.seal.sha256}")
         if sealed.draws_seeds and not sealed.anchor:
@@ -72,19 +69,19 @@ def _seal(studies: list[tuple[Path, str]]) -> None:
         print("\nThe time is only this machine's word. To prove it, run `refute anchor` now, or publish the hash.")
 
 
-def _parents_first(studies: list[tuple[Path, str]]) -> list[tuple[Path, str]]:
+def _parents_first(studies: "dict[tuple[Path, str], PlanText]") -> list[tuple[Path, str]]:
     """A parent's hash covers its own pins, so pins that are right cannot form a cycle."""
     from refute.base import project
-    from refute.plan.reading import read_plan
-    from refute.plan.sealing import plan_digest
+    from refute.plan.sealing import open_sealed, plan_digest
 
     ordered: dict[tuple[Path, str], None] = {}
 
     def visit(root: Path, study: str) -> None:
-        amendment = read_plan(root, study).plan.amendment
+        amendment = studies[root, study].plan.amendment
         for name, pinned in amendment.parents.items() if amendment else ():
             parent = f"{project.split_study(study)[0]}/{name}"
-            if (digest := plan_digest(read_plan(root, parent))) != pinned:
+            text = studies.get((root, parent))
+            if (digest := plan_digest(text) if text else open_sealed(root, parent).seal.sha256) != pinned:
                 raise SealError(
                     f"{project.plan_path(root, study)}: amendment.parents.{name} pins {pinned}, "
                     f"but that plan's hash is {digest}"
@@ -119,13 +116,16 @@ def _deviate(root: Path, study: str, what: str, seen: str) -> None:
 
 def _check(root: Path, study: str, published: str) -> None:
     """From the text alone: whoever could change the plan could change its seal too."""
-    from refute.plan.reading import read_plan
-    from refute.plan.sealing import plan_digest
+    from refute.plan.lock import lock_name
+    from refute.plan.reading import read_plan, with_lock
+    from refute.plan.sealing import plan_digest, read_lock
 
     match = re.fullmatch(r"(?:sha256[: ]*)?([0-9a-f]{64})", published.strip().lower())
     if not match:
         raise SealError(f"--check {published}: give the whole hash, 64 hexadecimal digits")
     text = read_plan(root, study)
+    if plan_digest(text) != match[1] and (root / lock_name(study)).exists():
+        text = with_lock(root, study, text, read_lock(root, study))
     matches = plan_digest(text) == match[1]
     print(f"{study}: {'matches' if matches else 'DOES NOT MATCH'}\nsha256 {plan_digest(text)}")
     print(*(f"  covers {name}" for name in sorted(text.files)), sep="\n")

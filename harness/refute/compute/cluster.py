@@ -6,16 +6,18 @@ import threading
 from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from queue import Queue
 from typing import Any
 
 import refute
 from refute.base.errors import ExperimentError, ModelError
+from refute.base.hashing import file_digest
 from refute.compute.jobs import Inputs, Job, Model, Output, Pending
 from refute.compute.pixels import PixelCache
 from refute.compute.settings import Settings
-from refute.models.library import Library, file_digest
+from refute.models.library import Library
 from refute.plan.models import Source
 from refute.receipts.evidence import Weights
 from refute.receipts.store import Store
@@ -88,7 +90,8 @@ class _Remote:
                 folder = library.fetch(model.spec)[0]
                 for name in model.weights.files:
                     with (folder / name).open("rb") as file:
-                        for chunk in iter(partial(file.read, CHUNK_BYTES), b""):
+                        # The first chunk makes the file, even an empty one.
+                        for chunk in chain([b""], iter(partial(file.read, CHUNK_BYTES), b"")):
                             ray.get(self.actor.write.remote(model.identity, name, chunk))
             ray.get(self.actor.accept.remote(model))
             self.models.append(model)

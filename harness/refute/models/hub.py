@@ -1,5 +1,6 @@
 """The few things that refute asks of the Hugging Face hub. Its client is imported only when one is asked."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
@@ -60,6 +61,12 @@ def cache_folder() -> Path:
 
 def snapshot_folder(repo: str, commit: str) -> Path:
     return cache_folder() / f"models--{repo.replace('/', '--')}" / "snapshots" / commit
+
+
+def linked_hash(path: Path) -> str | None:
+    """The cache keeps a file under the hash that the hub published, and links to it wherever the system allows."""
+    name = path.readlink().name if path.is_symlink() else ""
+    return name if re.fullmatch("[0-9a-f]{40}|[0-9a-f]{64}", name) else None
 
 
 def download(repo: str, commit: str, name: str) -> None:

@@ -8,7 +8,9 @@ from pathlib import PurePosixPath
 from refute.base.errors import ModelError
 from refute.plan.models import FeaturizerSpec, GeneratorSpec, ScorerSpec, Source
 
-TEXT_FILE_SUFFIXES = (".json", ".txt", ".model", ".jinja")
+# Configs, chat templates, and the vocabularies of every tokenizer in transformers.
+TEXT_FILE = re.compile(r".*\.(json|txt|model|jinja|tiktoken|codes|spm|bpe|tokenizer)|(.*/)?tokenizer\.model.*")
+CHAT_TEMPLATES = "additional_chat_templates"
 OPEN_CLIP_CONFIG = "open_clip_config.json"
 OPEN_CLIP_WEIGHTS = "open_clip_model.safetensors"
 # The config and the checkpoint of each SAE family that keeps a folder.
@@ -28,12 +30,16 @@ class Layout:
     # Files that can only show the plan to be wrong, and so are no part of a result.
     consulted: tuple[str, ...] = ()
 
+    @property
+    def names(self) -> list[str]:
+        return [*self.small, *self.weights]
+
 
 def layout(source: Source, listing: Collection[str]) -> Layout:
     """`listing` names what the repository holds. A required file is returned even if it is not there."""
 
     def text_files(*folders: str) -> set[str]:
-        paths = (PurePosixPath(name) for name in listing if name.endswith(TEXT_FILE_SUFFIXES))
+        paths = (PurePosixPath(name) for name in listing if TEXT_FILE.fullmatch(name))
         return {str(path) for path in paths if str(path.parent) in folders}
 
     if source.code or not source.needs_files:
@@ -55,7 +61,7 @@ def layout(source: Source, listing: Collection[str]) -> Layout:
         if source.architecture:
             return Layout([], [OPEN_CLIP_WEIGHTS], (OPEN_CLIP_CONFIG,) * (OPEN_CLIP_CONFIG in listing))
         return Layout([OPEN_CLIP_CONFIG], [OPEN_CLIP_WEIGHTS])
-    small = {name for name in text_files(".") if ".index." not in name}
+    small = {name for name in text_files(".", CHAT_TEMPLATES) if ".index." not in name}
     return Layout(sorted({"config.json", *small}), _weight_files(listing))
 
 
@@ -75,7 +81,7 @@ def is_shard_index(name: str) -> bool:
 
 
 def require_files(needed: Layout, listing: Collection[str], place: object) -> None:
-    if not (absent := [name for name in [*needed.small, *needed.weights] if name not in listing]):
+    if not (absent := [name for name in needed.names if name not in listing]):
         return
     advice, folder = "", PurePosixPath(absent[0]).parent
     beside = [name for name in listing if PurePosixPath(name).parent == folder and name not in needed.weights]

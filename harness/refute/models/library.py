@@ -2,23 +2,22 @@
 
 import hashlib
 import importlib.util
-import json
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from refute.base.errors import ModelError
 from refute.base.files import json_digest
+from refute.base.hashing import file_digest
 from refute.models import hub
-from refute.models.layouts import Layout, is_shard_index, layout, require_files
+from refute.models.layouts import Layout, layout, require_files
+from refute.models.redirects import refuse_redirects, refuse_strays
 from refute.plan.models import FeaturizerSpec, Source
 from refute.receipts.evidence import Weights
 from refute.receipts.store import Store
-
-# transformers and diffusers would read what these point to, in place of the file that was hashed.
-REDIRECTING_FILES = ("*.safetensors.index*.json", "adapter_config.json")
 
 
 @dataclass(frozen=True)
@@ -37,8 +36,25 @@ class Library:
 
     def recall(self, source: Source) -> Weights | None:
         """What `fetch` found before, if the files are unchanged since. It needs no network and hashes nothing."""
-        entry = self.store.get(self._fetched_key(source))
-        return Weights.model_validate(entry.value) if entry else None
+        if not (entry := self.store.get(self._fetched_key(source))):
+            return None
+        weights = Weights.model_validate(entry.value)
+        if source.repo and not self._local_folder(source):
+            # Stored results outlive the hub's cache, so a file may be gone. It may not differ.
+            folder = hub.snapshot_folder(source.repo, str(weights.revision))
+            if any(weights.files.get(name) != self.digest(folder / name) for name in _present(source, folder)):
+                return None
+        return weights
+
+    def folder(self, source: Source) -> Path:
+        return self._local_folder(source) or self._locate(source).folder
+
+    def unvouched(self, source: Source) -> dict[str, str]:
+        """The configs and vocabularies in the hub's cache whose hash neither the plan nor the cache gives."""
+        folder = hub.snapshot_folder(str(source.repo), str(self._commit(source)))
+        names = set(layout(source, listing := _local_listing(source, folder)).small).intersection(listing)
+        unlinked = [name for name in sorted(names - source.pins.keys()) if not hub.linked_hash(folder / name)]
+        return {name: self.digest(folder / name) for name in unlinked}
 
     def fetch_small(self, source: Source) -> Path:
         location = self._locate(source)
@@ -55,17 +71,20 @@ class Library:
     def fetch(self, source: Source, *, pinning: bool = False) -> tuple[Path, Weights]:
         """The model's folder, every weight file checked. `pinning` is for finding the hashes to put in a plan."""
         location = self._locate(source)
-        names = [*location.layout.small, *location.layout.weights]
+        names = location.layout.names
         self._ensure(source, location, names)
         with ThreadPoolExecutor() as pool:
-            digests = dict(zip(names, pool.map(self._digest, (location.folder / n for n in names)), strict=True))
+            digests = dict(zip(names, pool.map(self.digest, (location.folder / n for n in names)), strict=True))
         if not (self.rehearse or pinning):
             if unused := sorted(source.pins.keys() - digests.keys()):
                 raise ModelError(f"{source.label}: the plan pins {unused[0]}, but the files used are {names}")
             for name in dict.fromkeys([*location.layout.weights, *source.pins]):
                 self._check(source, location.folder / name, name, digests[name])
-        for index in filter(is_shard_index, names):
-            _check_shards(location.folder / index, [location.folder / name for name in names])
+            for name in location.layout.small:
+                if source.repo and name not in source.pins:
+                    self._check_unpinned(source, location, name, digests[name])
+        if not source.code:
+            refuse_redirects(location.folder, names)
         weights = Weights(source=source.label, revision=location.commit or self._commit(source), files=digests)
         self.store.put(self._fetched_key(source), weights.model_dump())
         return location.folder, weights
@@ -84,11 +103,22 @@ class Library:
             authority = "the hub publishes"
         else:
             raise ModelError(f'{source.label}: {name} is not pinned. Add "{name}" = "{digest}" to sha256.')
-        if len(expected) == hub.GIT_HASH_LENGTH:
-            data = path.read_bytes()
-            digest = hashlib.sha1(b"blob %d\0%b" % (len(data), data)).hexdigest()
-        if digest != expected:
-            raise ModelError(f"{path} has hash {digest}, but {authority} {expected}. Delete it and get it again.")
+        _require_hash(path, digest, expected, authority)
+
+    def _check_unpinned(self, source: Source, location: Location, name: str, digest: str) -> None:
+        """A config or vocabulary of a hub's model. One that nothing here can vouch for is fixed by the first run."""
+        path, small = location.folder / name, location.layout.small
+        # A plan that pins a vocabulary lists all of the model's files, as a cache with links holds nothing else.
+        is_extra = source.pins.keys() & set(small) - set(layout(source, []).small)
+        is_extra = is_extra or {one for one in small if hub.linked_hash(location.folder / one)}
+        published = hub.linked_hash(path)
+        if not published and location.commit:
+            with suppress(ModelError):
+                published = self._describe(str(source.repo), location.commit, name)[1]
+        if published:
+            _require_hash(path, digest, published, "the hub publishes")
+        elif is_extra:
+            self._check(source, path, name, digest)
 
     def _local_folder(self, source: Source) -> Path | None:
         if source.package:
@@ -100,7 +130,7 @@ class Library:
             return self.root / Path(source.path).expanduser()
         if source.repo and self.models and (folder := self.models / source.repo.partition("/")[2]).is_dir():
             return folder
-        return None
+        return self.root if source.code and not source.repo else None
 
     def _locate(self, source: Source) -> Location:
         if folder := self._local_folder(source):
@@ -112,7 +142,8 @@ class Library:
             except ModelError:
                 # Without a network, an earlier download serves: its weights are checked all the same.
                 commit, folder = None, hub.snapshot_folder(source.repo, source.revision)
-                if not (listing := _files_in(folder)):
+                listing = _local_listing(source, folder)
+                if not folder.is_dir():
                     raise
         else:
             commit, folder, listing = None, self.root, []
@@ -120,10 +151,10 @@ class Library:
         if self.rehearse and not source.code:
             needed = Layout([] if isinstance(source, FeaturizerSpec) else needed.small, [])
         require_files(needed, listing, source.repo if commit else folder)
-        for parent in {(folder / name).parent for name in needed.weights if not source.code}:
-            for stray in (file for pattern in REDIRECTING_FILES for file in parent.glob(pattern)):
-                if stray.relative_to(folder).as_posix() not in needed.weights:
-                    raise ModelError(f"{stray} would load weights that are not pinned. Remove it.")
+        if not source.code:
+            refuse_strays(folder, needed)
+        if commit and (added := [name for name in _present(source, folder) if name not in listing]):
+            raise ModelError(f"{folder / added[0]} is not among the files of {source.repo}. Remove it.")
         return Location(folder, needed, commit)
 
     def _ensure(self, source: Source, location: Location, names: Iterable[str]) -> None:
@@ -145,7 +176,7 @@ class Library:
         size, digest = self._remember(["file", repo, commit, name], lambda: hub.describe(repo, commit, name))
         return size, digest
 
-    def _digest(self, path: Path) -> str:
+    def digest(self, path: Path) -> str:
         return str(self._remember(["digest", _fingerprint(path)], lambda: file_digest(path)))
 
     def _remember(self, question: list[Any], answer: Callable[[], Any]) -> Any:
@@ -159,33 +190,34 @@ class Library:
     def _fetched_key(self, source: Source) -> str:
         folder = self._local_folder(source)
         files = folder and [_fingerprint(folder / name) for name in _local_listing(source, folder)]
-        return json_digest(["fetched", source.model_dump(), files, self.rehearse])
+        return json_digest(["fetched", source.model_dump(), files or None, self.rehearse])
 
 
-def _check_shards(index: Path, pinned: list[Path]) -> None:
-    try:
-        shards = set(map(str, json.loads(index.read_bytes())["weight_map"].values()))
-    except (ValueError, LookupError, TypeError, AttributeError):
-        raise ModelError(f"{index} is not an index of shards. Get it again.") from None
-    if others := sorted(name for name in shards if index.parent / name not in pinned):
-        raise ModelError(f"{index} names {others[0]}, which is not among the model's shards. Get the whole model.")
+def _require_hash(path: Path, digest: str, expected: str, authority: str) -> None:
+    if len(expected) == hub.GIT_HASH_LENGTH:
+        data = path.read_bytes()
+        digest = hashlib.sha1(b"blob %d\0%b" % (len(data), data)).hexdigest()
+    if digest != expected:
+        raise ModelError(f"{path} has hash {digest}, but {authority} {expected}. Delete it and get it again.")
 
 
-def file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+def _present(source: Source, folder: Path) -> list[str]:
+    """The files in this folder that the model's loader would read."""
+    listing = _local_listing(source, folder)
+    return [name for name in layout(source, listing).names if name in listing]
 
 
 def _local_listing(source: Source, folder: Path) -> list[str]:
     """A featurizer's or a custom model's files are known by name, and their folder may be the whole project."""
     if source.code or isinstance(source, FeaturizerSpec):
         needed = layout(source, [])
-        return [name for name in [*needed.small, *needed.weights] if (folder / name).is_file()]
+        return [name for name in needed.names if (folder / name).is_file()]
     return _files_in(folder)
 
 
 def _files_in(folder: Path) -> list[str]:
-    paths = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
+    # No model's files lie deeper. Unlike rglob, these patterns follow a link to a folder, as the loaders do.
+    paths = (path.relative_to(folder) for depth in ("*", "*/*") for path in folder.glob(depth) if path.is_file())
     return sorted(path.as_posix() for path in paths if not any(part.startswith(".") for part in path.parts))
 
 

@@ -10,6 +10,8 @@ from refute.plan.rules import ImageRules
 from refute.plan.schema import ControlKind, Plan, ScorerName
 
 GENERATION_SECTIONS = ("model", "featurizer", "intervention", "reference", "calibration")
+BOX_COLUMNS = ["box_left", "box_top", "box_right", "box_bottom", "box_score"]
+FILE_HASH = "file_sha256"
 
 
 class ImagePlan(Plan):
@@ -37,6 +39,10 @@ class ImagePlan(Plan):
     def needs_gpu(self) -> bool:
         """Whether it makes images with any generator but one that is small enough to ship in a package."""
         return self.model is not None and self.model.package is None
+
+    @property
+    def origin_columns(self) -> list[str]:
+        return BOX_COLUMNS * bool(self.detector) + [FILE_HASH] * bool(self.images)
 
     @property
     def judged_texts(self) -> dict[str, list[str]]:

@@ -11,12 +11,14 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from refute.base import limits, project
+from refute.base import limits, project, usercode
 from refute.base.errors import PlanError
 from refute.base.files import decode, read_bytes
+from refute.base.reach import Reach, find_reach
 from refute.plan.base import BasePlan
 from refute.plan.human import HumanPlan
 from refute.plan.images import ImagePlan
+from refute.plan.lock import Inputs, Lock, lock_name, with_locked_files
 from refute.plan.schema import Plan
 from refute.plan.text import TextPlan
 
@@ -52,7 +54,24 @@ def read_plan(root: Path, study: str, *, draft: bool = False) -> PlanText:
         if plan.rules.family and study not in plan.rules.family.members:
             raise PlanError(f"{path}: rules.family.members: add {study}, this study itself")
         plan.files.update(files)
-    return PlanText(plan, files)
+    text = PlanText(plan, files)
+    return with_lock(root, study, text, new_lock(root, plan, {})) if draft else text
+
+
+def new_lock(root: Path, plan: BasePlan, inputs: Inputs) -> Lock:
+    code = {file: find_reach(root, file) for file in plan.code_files} if isinstance(plan, Plan) else {}
+    return Lock(code={file: reach for file, reach in code.items() if reach != Reach()}, inputs=inputs)
+
+
+def with_lock(root: Path, study: str, text: PlanText, lock: Lock) -> PlanText:
+    """The plan with its lock file and the modules that this lists. An empty lock has no file."""
+    if lock == Lock() or not isinstance(text.plan, Plan):
+        return text
+    present = [name for name in lock.modules if (root / name).is_file()]
+    files = text.files | {name: read_bytes(root / name, limits.SEALED_FILE_BYTES, PlanError) for name in present}
+    plan = with_locked_files(text.plan.model_copy(deep=True), lock.inputs)
+    plan.files.update(files | {usercode.reach_entry(file): reach.to_bytes() for file, reach in lock.code.items()})
+    return PlanText(plan, files | {lock_name(study): lock.to_bytes()})
 
 
 def validate(layers: list[tuple[Path, Document]], *, draft: bool = False) -> BasePlan:

@@ -7,6 +7,7 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import Field, PrivateAttr, model_validator
 
 from refute.base import limits, usercode
+from refute.base.errors import PlanError
 from refute.base.tabular import fold
 from refute.plan.base import BasePlan
 from refute.plan.design import BaseIntervention, Calibration, Controls, Data, ExistingImages, Prompts
@@ -125,9 +126,23 @@ class Plan(BasePlan):
         sections |= {"detector": self.detector, "detector_2": self.detector_2}
         return {section: source for section, source in sections.items() if source}
 
-    def named_files(self) -> list[str]:
+    @property
+    def code_files(self) -> list[str]:
         code = [source.code for source in self.sources.values() if source.code]
-        files = [usercode.source_file(reference) for reference in [*code, *self.rules.own.values()]]
+        return sorted({usercode.source_file(reference) for reference in [*code, *self.rules.own.values()]})
+
+    @property
+    def origin_columns(self) -> list[str]:
+        """Columns of the score table that say where a score was taken. No rule reads them."""
+        return []
+
+    def require_distinct_columns(self) -> None:
+        """Not a validator, as plans were sealed without it, and their receipts must still open."""
+        if taken := [name for name in self.scorers if name in self.origin_columns]:
+            raise PlanError(f"scorers.{taken[0]}: the score table uses that name. Choose another.")
+
+    def named_files(self) -> list[str]:
+        files = self.code_files
         files += self.intervention.named_files() if self.intervention else []
         return files + ([self.images.manifest] if self.images else [])
 

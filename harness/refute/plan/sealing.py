@@ -13,12 +13,14 @@ from refute.base.records import Record, Sha256
 from refute.plan.anchor import PlanAnchor, plan_anchor_path, with_drawn_seeds
 from refute.plan.base import BasePlan, ProjectPath
 from refute.plan.deviations import Deviation, read_deviations
-from refute.plan.reading import PlanText, read_plan
+from refute.plan.lock import Lock, lock_name
+from refute.plan.reading import PlanText, new_lock, read_plan, with_lock
 from refute.plan.schema import Plan
 
 
 class Seal(Record):
-    format: Literal[1] = 1
+    # Since 2, `files` include any lock file and the modules that it lists, and a plan's code may read no others.
+    format: Literal[1, 2] = 1
     study: str
     # The plan's hash: that of the `sha256sum` listing of `files`.
     sha256: Sha256
@@ -37,7 +39,8 @@ class SealedPlan:
     deviations: tuple[Deviation, ...]
     # The plan's files, seal, deviations and anchor by their paths in the project: enough to open it elsewhere.
     files: dict[str, bytes]
-    anchor: PlanAnchor | None = None
+    anchor: PlanAnchor | None
+    lock: Lock
 
     @property
     def study(self) -> str:
@@ -77,18 +80,30 @@ def plan_digest(text: PlanText) -> str:
     return sha256(checksum_listing(file_digests(text)))
 
 
-def seal_plan(root: Path, study: str) -> SealedPlan:
-    """Sealing again changes nothing: the first time stands, and an altered plan is refused."""
+def seal_plan(root: Path, study: str, lock: Lock | None = None) -> SealedPlan:
+    """Sealing again changes nothing: the first time stands, and an altered plan is refused.
+
+    With no `lock`, only the plan's code is locked, and the first run fixes the other files.
+    """
     path = project.seal_path(root, study)
     if not path.exists():
         text = read_plan(root, study)
+        text = with_lock(root, study, text, lock or new_lock(root, text.plan, {}))
         if isinstance(text.plan, Plan) and text.plan.images and text.plan.data.seeds_from_anchor:
             raise PlanError(f"{study}: data.seeds_from_anchor: existing images already have their seeds. Remove it.")
         _open_ancestors(root, study, text.plan, {})
         _apply_anchor(root, study, text.plan, plan_digest(text))
-        seal = Seal(study=study, sha256=plan_digest(text), sealed_at=now(), files=file_digests(text))
+        if data := text.files.get(name := lock_name(study)):
+            write_atomically(root / name, data)
+        else:
+            (root / name).unlink(missing_ok=True)
+        seal = Seal(format=2, study=study, sha256=plan_digest(text), sealed_at=now(), files=file_digests(text))
         write_atomically(path, seal.to_bytes())
     return open_sealed(root, study)
+
+
+def read_lock(root: Path, study: str) -> Lock:
+    return Lock.read(root / lock_name(study), SealError)
 
 
 def open_sealed(root: Path, study: str) -> SealedPlan:
@@ -106,6 +121,8 @@ def _open(root: Path, study: str, opened: dict[str, SealedPlan | None]) -> Seale
     if not path.exists():
         raise SealError(f"{study} is not sealed. When its plan is final, run `refute seal {study}`.")
     seal = Seal.read(path, SealError)
+    lock = read_lock(root, study) if lock_name(study) in seal.files else Lock()
+    text = with_lock(root, study, text, lock)
     digests = file_digests(text)
     if changed := sorted({name for name, _ in digests.items() ^ seal.files.items()}):
         raise SealError(
@@ -121,7 +138,7 @@ def _open(root: Path, study: str, opened: dict[str, SealedPlan | None]) -> Seale
         records[plan_anchor_path(root, study)] = anchor
     files = text.files | {at.relative_to(root).as_posix(): record.to_bytes() for at, record in records.items()}
     ancestors = _open_ancestors(root, study, text.plan, opened)
-    sealed = opened[study] = SealedPlan(root, plan, seal, ancestors, tuple(deviations.values()), files, anchor)
+    sealed = opened[study] = SealedPlan(root, plan, seal, ancestors, tuple(deviations.values()), files, anchor, lock)
     return sealed
 
 

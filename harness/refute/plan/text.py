@@ -117,7 +117,7 @@ class TextPlan(Plan):
                 raise ValueError(f"scorers.{name}: a logit_difference reads no sampled text. Remove model.new_tokens.")
             if not spec.code and len(set(self.texts_of(name))) < 2:
                 raise ValueError(f"measure: scorers.{name} needs a positive and a negative text that differ")
-        if self.gates and _same_model(self.gates.fluency, self.model):
+        if self.gates and is_same_model(self.gates.fluency, self.model):
             raise ValueError("gates.fluency: name another model. A model finds its own text fluent.")
         return self
 
@@ -135,6 +135,6 @@ class TextPlan(Plan):
         return self
 
 
-def _same_model(one: Source, other: Source) -> bool:
+def is_same_model(one: Source, other: Source) -> bool:
     weights = [{digest for name, digest in each.pins.items() if name.endswith(".safetensors")} for each in (one, other)]
     return one.label == other.label or bool(weights[0] & weights[1])

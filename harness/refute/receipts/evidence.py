@@ -1,5 +1,6 @@
 """What an experiment records about itself, beside the score table."""
 
+from collections.abc import Mapping
 from typing import Literal
 
 from refute.base.records import Record, Sha256
@@ -124,6 +125,23 @@ class Evidence(Record):
     @property
     def outputs(self) -> str:
         return self.steering.outputs if self.steering else "images"
+
+    @property
+    def versions(self) -> dict[str, list[str]]:
+        """Of each library, those that made the results. Stored results may be older than what is installed."""
+        found: dict[str, set[str]] = {}
+        for library, version in (pair for maker in self.makers.values() for pair in maker.versions.items()):
+            found.setdefault(library, set()).add(version)
+        return {library: sorted(versions) for library, versions in found.items()}
+
+    def version_notes(self, environment: Mapping[str, str]) -> list[str]:
+        others = [
+            f"{library} {version}"
+            for library, versions in self.versions.items()
+            for version in versions
+            if version != environment.get(library)
+        ]
+        return [f"results were made with {', '.join(others)}"] if others else []
 
     def notes(self) -> list[str]:
         """What a reader of the verdict line must know."""

@@ -10,7 +10,17 @@ import refute
 from refute.base.files import checksum_listing, content_digest, sha256
 from refute.receipts.schema import Code
 
-LIBRARIES = ("numpy", "pillow", "torch", "torchvision", "diffusers", "transformers", "open_clip_torch")
+LIBRARIES = (
+    "numpy",
+    "pillow",
+    "torch",
+    "torchvision",
+    "diffusers",
+    "transformers",
+    "open_clip_torch",
+    "tokenizers",
+    "safetensors",
+)
 
 
 @cache

@@ -23,6 +23,7 @@ from refute.base.files import (
 )
 from refute.plan.sealing import SealedPlan
 from refute.receipts import provenance
+from refute.receipts.earlier import earlier_notes, earlier_runs
 from refute.receipts.evidence import Evidence
 from refute.receipts.schema import CHECKSUMS, PARENTS, RECEIPT, SEALED, UNITS, Claim, Fields, ParentReceipt, Receipt
 from refute.verdict import Judgement
@@ -47,7 +48,9 @@ class StudyResult:
 
     @property
     def evidence_notes(self) -> list[str]:
-        return self.evidence.notes() if self.evidence else []
+        if not self.evidence:
+            return []
+        return self.evidence.notes() + self.evidence.version_notes(provenance.environment())
 
     def to_json(self) -> str:
         return TypeAdapter(StudyResult).dump_json(self).decode()
@@ -102,6 +105,13 @@ def find_runs(artifacts: Path, claim: str = "[!_]*", study: str = "*") -> list[P
     return sorted((receipt.parent for receipt in receipts), key=run_order)
 
 
+def runs_of(sealed: SealedPlan, artifacts: Path) -> list[Path]:
+    """The study's runs under any seal, damaged ones too, oldest first: here, and in the project's usual folder."""
+    folders = {artifacts.resolve(), project.artifacts_folder(sealed.root).resolve()}
+    runs = (run for folder in folders for run in (folder / sealed.study).glob("[!.]*/"))
+    return sorted(filter(is_run_folder, runs), key=run_order)
+
+
 def latest_run(artifacts: Path, sealed: SealedPlan) -> Path | None:
     """The newest run of exactly this plan."""
     for run in reversed(find_runs(artifacts, *project.split_study(sealed.study))):
@@ -122,6 +132,9 @@ def write_run(artifacts: Path, sealed: SealedPlan, result: StudyResult) -> Path:
     """Make a new run folder, which appears whole or not at all."""
     if result.evidence and result.evidence.rehearsal:
         ignore_in_git(artifacts := artifacts / REHEARSALS)
+        earlier = []
+    else:
+        earlier = earlier_runs(runs_of(sealed, artifacts), sealed.seal, result.judgement.verdict)
     files = {GITIGNORE: IGNORE_ALL} if result.secret else {}
     files |= {name: text.encode() for name, text in result.files.items()}
     files |= {f"{SEALED}/{name}": data for plan in sealed.chain for name, data in plan.files.items()}
@@ -135,12 +148,13 @@ def write_run(artifacts: Path, sealed: SealedPlan, result: StudyResult) -> Path:
         created_at=now(),
         verdict=result.judgement.verdict,
         reason=result.judgement.reason,
-        notes=[*result.judgement.notes, *result.evidence_notes],
+        notes=[*result.judgement.notes, *result.evidence_notes, *earlier_notes(earlier, sealed.seal)],
         claim=Claim.of(sealed.plan),
         plan_chain=[plan.seal for plan in sealed.chain],
         plan_anchor=anchor_digest(sealed),
         deviations=[deviation for plan in sealed.chain for deviation in plan.deviations],
         parent_receipts=parents,
+        earlier_runs=earlier,
         findings=list(result.judgement.findings),
         figures=result.figures,
         evidence=result.evidence,

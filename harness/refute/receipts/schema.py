@@ -70,6 +70,23 @@ class ParentReceipt(Record):
     sha256: Sha256
 
 
+class EarlierRun(Record):
+    run: str
+    # Of its seal. These and the verdict are null where the run is too damaged to tell.
+    plan: Sha256 | None
+    sealed_at: AwareDatetime | None
+    verdict: Verdict | None
+
+    @classmethod
+    def of(cls, run: str, seal: Seal | None, verdict: Verdict | None) -> Self:
+        return cls(
+            run=run, plan=seal.sha256 if seal else None, sealed_at=seal.sealed_at if seal else None, verdict=verdict
+        )
+
+    def is_under(self, seal: Seal) -> bool:
+        return (self.plan, self.sealed_at) == (seal.sha256, seal.sealed_at)
+
+
 class Code(Record):
     version: str
     # Of refute's own source files, which identifies them where there is no checkout.
@@ -96,6 +113,8 @@ class Receipt(Record):
     deviations: list[Deviation]
     # The latest receipt of each ancestor, where it had been run.
     parent_receipts: dict[str, ParentReceipt]
+    # Runs of this study under another seal, or under this one with another verdict.
+    earlier_runs: list[EarlierRun] = []
     findings: list[Finding]
     # Reported and exploratory. They decide nothing.
     figures: Fields
@@ -103,6 +122,7 @@ class Receipt(Record):
     evidence: Evidence | None
     # Every other file of the run folder, but for SHA256SUMS.
     outputs: dict[ProjectPath, Sha256]
+    # Of the process that judged. Each of `evidence.makers` has the versions that made its results.
     environment: dict[str, str]
     code: Code
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from refute.base import limits, usercode
+from refute.base import confinement, limits, usercode
 from refute.base.errors import ModelError, ReceiptError
 from refute.base.files import read_bytes
 from refute.base.tabular import Row, fold
@@ -73,6 +73,7 @@ def reproduce(
     thresholds = {scorer: _threshold(table, plan, scorer) for scorer in plan.scorers}
     with (
         tempfile.TemporaryDirectory(prefix="refute-reproduce-") as folder,
+        confinement.confined(root, [], []),
         Session(Settings(Path(folder), device or _best_device(), models, stock), root) as session,
     ):
         units = [] if evidence.steering else _given_images(exhibit.store, session.store, rows, result)

@@ -12,6 +12,7 @@ from refute.base.files import json_digest, read_bytes, sha256
 from refute.base.pictures import encode_png, open_picture
 from refute.compute.jobs import METHOD
 from refute.compute.pixels import CODECS
+from refute.plan.images import FILE_HASH
 from refute.plan.schema import Plan
 from refute.receipts.store import Store
 from refute.rules.table import ordered_arms
@@ -41,4 +42,4 @@ def import_images(root: Path, plan: Plan, store: Store) -> tuple[list[Unit], Col
     images, originals, keys = zip(*CODECS.map(bring, files), strict=True)
     each = iter(images)
     units = [Unit(prompt, seed, {arm: next(each) for arm in arms}) for prompt, seed in plan.data.pairs()]
-    return units, {"file_sha256": list(originals)}, list(keys)
+    return units, {FILE_HASH: list(originals)}, list(keys)

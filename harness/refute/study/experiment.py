@@ -78,8 +78,8 @@ class Experiment(ABC):
         self.weights = weights if len(weights) == len(recalled) else self._checked
         self.models = {}
         for section, source in plan.sources.items():
-            files = [usercode.source_file(source.code)] if source.code else []
-            self.models[section] = Model(section, source, self.weights[section], {f: plan.files[f] for f in files})
+            code = usercode.files_of(source.code, plan.files) if source.code else {}
+            self.models[section] = Model(section, source, self.weights[section], code)
         self._check_once(recalled=self.weights is weights)
         session.keep_only(self.models.values())
         # None for existing images.

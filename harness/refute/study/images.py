@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from refute.base.pictures import Crop, Detection
 from refute.compute.jobs import Detect, Generate, Score
 from refute.models.arms import Arm
-from refute.plan.images import ImagePlan
+from refute.plan.images import BOX_COLUMNS, ImagePlan
 from refute.study.experiment import Columns, Experiment, Order, Unit, rounded
 
 AUDIT_IMAGES = 4
-BOX_FIELDS = ("left", "top", "right", "bottom", "score")
+BOX_FIELDS = [column.removeprefix("box_") for column in BOX_COLUMNS]
 
 
 class ImageExperiment(Experiment):

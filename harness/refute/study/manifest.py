@@ -10,6 +10,8 @@ from refute.rules.table import design_rows
 
 
 class Listed(NamedTuple):
+    # As the manifest gives it.
+    name: str
     path: Path
     # Of the file, if the manifest states it.
     sha256: str | None
@@ -31,7 +33,7 @@ def read_manifest(root: Path, plan: Plan) -> Manifest:
             raise row.error("file is not a path. Give the image's path from the manifest's folder.")
         if not re.fullmatch("([0-9a-f]{64})?", digest):
             raise row.error(f"sha256 is {digest!r}, which is not 64 hexadecimal digits")
-        listed[key] = Listed(path.parent / name, digest or None, row)
+        listed[key] = Listed(name, path.parent / name, digest or None, row)
         if (first := lines.setdefault(listed[key].path.resolve(), row.line)) != row.line:
             raise row.error(f"{name} is already on line {first}. Each row needs its own image.")
     return listed

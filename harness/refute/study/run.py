@@ -9,6 +9,8 @@ from refute.base import usercode
 from refute.base.tabular import write_rows
 from refute.compute.session import Session
 from refute.models.arms import Arm
+from refute.plan.images import FILE_HASH
+from refute.plan.lock import IMAGES, Inputs
 from refute.plan.schema import ControlKind
 from refute.plan.sealing import SealedPlan
 from refute.receipts.evidence import AppliedEdit, Effort, Evidence, Maker
@@ -16,27 +18,40 @@ from refute.receipts.runs import StudyResult
 from refute.receipts.schema import CALIBRATION_SCORES, SCORES, UNITS
 from refute.rules.judge import figures, judge
 from refute.rules.table import parse_table
-from refute.study import calibration
+from refute.study import calibration, inputs
 from refute.study.controls import edited_arms, study_arms, unit_names
+from refute.study.emptiness import require_a_test
 from refute.study.existing import import_images
 from refute.study.experiment import TEST, Columns, Experiment, Unit, table_text
 from refute.study.kinds import experiment_for
+from refute.study.manifest import read_manifest
 from refute.verdict import Judgement, Verdict
 
 REHEARSAL = "This was a rehearsal on random weights. Run without --refute-rehearse for a verdict."
 
 
 def run_study(sealed: SealedPlan, session: Session) -> StudyResult:
-    began, plan = time.perf_counter(), sealed.scored_plan
+    sealed.scored_plan.require_distinct_columns()
+    with inputs.confined(sealed, session.library):
+        return _run(sealed, session)
+
+
+def _run(sealed: SealedPlan, session: Session) -> StudyResult:
+    began, plan, rehearse = time.perf_counter(), sealed.scored_plan, session.settings.rehearse
     for reference in plan.rules.own.values():
         usercode.load(reference, plan.files)
     origins: Columns = {}
-    applied, made_at, files, imported = None, {}, dict[str, str](), list[str]()
+    applied, made_at, files, imported, used = None, {}, dict[str, str](), list[str](), Inputs()
     if plan.images:
         units, origins, imported = import_images(sealed.root, plan, session.store)
-        experiment = experiment_for(session, plan, sealed.study)
-    else:
-        experiment = experiment_for(session, plan, sealed.study)
+        listed = read_manifest(sealed.root, plan)
+        names = (listed[unit.prompt, unit.seed, arm].name for unit in units for arm in unit.outputs)
+        used[IMAGES] = dict(zip(names, origins[FILE_HASH], strict=True))
+    experiment = experiment_for(session, plan, sealed.study)
+    if not rehearse:
+        used |= inputs.used_inputs(sealed, experiment.weights, session.library)
+        inputs.require_unchanged(sealed, used, session.settings.artifacts)
+    if not plan.images:
         units, target, applied, files = _make_outputs(experiment)
         made_at = {(unit.prompt, unit.seed): experiment.first_made(unit, target) for unit in units}
     whole = experiment.whole_columns(units, TEST) if plan.rules.limits else None
@@ -45,8 +60,12 @@ def run_study(sealed: SealedPlan, session: Session) -> StudyResult:
     # Judged from the very text that the receipt hashes, as an outsider will judge it.
     table = parse_table(files[SCORES].encode(), Path(SCORES), plan)
     judgement, reported = judge(table, plan), figures(table, plan)
-    if session.settings.rehearse:
+    if rehearse:
         judgement, reported = Judgement(Verdict.NO_VERDICT, REHEARSAL, ()), {}
+    else:
+        outputs = {(unit.prompt, unit.seed, arm): one for unit in units for arm, one in unit.outputs.items()}
+        require_a_test(table, plan, outputs, applied)
+        inputs.record_first_run(sealed, used)
     files[UNITS] = _units_text(experiment, imported)
     return StudyResult(judgement, reported, _evidence(sealed, experiment, made_at, applied, began), files)
 

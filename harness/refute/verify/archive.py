@@ -17,6 +17,7 @@ from refute.base.errors import ReceiptError
 from refute.base.files import canonical, ignore_in_git, partial_beside
 from refute.base.records import Record
 from refute.rating.custody import KEYS
+from refute.receipts.earlier import earlier_notes
 from refute.receipts.runs import enclosing_run, receipt_digest, require_outside_runs
 from refute.receipts.schema import CHECKSUMS, RECEIPT
 from refute.receipts.store import Store
@@ -121,6 +122,7 @@ def export(exhibit: Exhibit, target: Path | None, *, images: bool) -> tuple[Path
     files = {f"{RUN}/{name}": exhibit.run / name for name in [RECEIPT, CHECKSUMS, *receipt.outputs]}
     parts = sorted({name.partition("/")[0] for name in receipt.outputs})
     contents = [f"the whole run, with the plans' full text: {', '.join([RECEIPT, *parts])}"]
+    contents += map(printable, earlier_notes(receipt.earlier_runs, receipt.plan_chain[-1]))
     if exhibit.log and (logged := _log_files(exhibit.run, exhibit.log)):
         files |= {f"{LOG}/{path.relative_to(exhibit.log).as_posix()}": path for path in logged}
         contents.append("the signed log, which holds only hashes, and its anchors")

@@ -18,6 +18,7 @@ from refute.base.tabular import read_rows
 from refute.plan.schema import Plan
 from refute.plan.sealing import SealedPlan, open_sealed
 from refute.rating import study as rating
+from refute.receipts.earlier import earlier_notes
 from refute.receipts.runs import StudyResult, anchor_digest, parent_receipt_name, read_receipt, receipt_digest
 from refute.receipts.schema import CALIBRATION_SCORES, CHECKSUMS, RECEIPT, SCORES, SEALED, Claim, Receipt
 from refute.receipts.store import Store
@@ -64,8 +65,9 @@ def verify_run(run: Path, *, store: Store | None = None, run_plan_code: bool = F
         sealed = result.sealed = open_sealed(run / SEALED, receipt.study)
         result.problems += chain_problems(run, receipt, sealed)
         _check_verdict(run, sealed, result, run_plan_code)
+        result.cautions += earlier_notes(receipt.earlier_runs, sealed.seal)
         if receipt.evidence:
-            result.cautions += receipt.evidence.notes()
+            result.cautions += receipt.evidence.notes() + receipt.evidence.version_notes(receipt.environment)
             _check_images(run, store, result)
     except RefuteError as error:
         result.problems.append(str(error))
@@ -135,7 +137,8 @@ def chain_problems(run: Path, receipt: Receipt, sealed: SealedPlan) -> Iterator[
     if receipt.evidence and not receipt.evidence.rehearsal:
         for section, source in sealed.scored_plan.sources.items():
             used = receipt.evidence.weights.get(section)
-            if not used or not source.sha256.items() <= used.files.items():
+            pinned = source.sha256 | sealed.lock.inputs.get(section, {})
+            if not used or not pinned.items() <= used.files.items():
                 yield f"{RECEIPT}: the weights of {section} are not the ones that the plan pins"
 
 

@@ -81,7 +81,7 @@ def test_resealing_a_changed_parent_breaks_its_amendments(root):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"sha256": "0" * 64}, "not the seal"), ({"study": "a/b"}, "not the seal"), ({"format": 2}, "Upgrade")],
+    [({"sha256": "0" * 64}, "not the seal"), ({"study": "a/b"}, "not the seal"), ({"format": 3}, "Upgrade")],
 )
 def test_an_edited_seal_is_refused(root, change, message):
     path = project.seal_path(root, MAIN)

@@ -42,6 +42,9 @@ def make_table():
             columns[str(scorer)] = scores
         for column in plan.detectors:
             columns[column] = np.minimum(area * np.exp(size + rng.normal(0, box_noise, shape)), 1)
+        # A measure that never moves, or a second detector that copies the first, would leave no verdict.
+        for column in columns.keys() & {"subject", "area_2"}:
+            columns[column][0, 0, -1] *= 0.999
         return ScoreTable(tuple(plan.data.prompts), tuple(plan.data.seeds), arms, columns)
 
     return make

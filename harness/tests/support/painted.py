@@ -56,7 +56,7 @@ def paint(folder, target, planted, undetected):
     (folder / "manifest.csv").write_text("\n".join(rows))
 
 
-def add_study(root, study, *, crops=False, target=4, planted=0, undetected=0, gpu=False, **changes):
+def add_study(root, study, *, crops=False, target=4, planted=0, undetected=0, gpu=False, seal=projects.seal, **changes):
     """Paint, plan, seal and write the test module. `target` and `planted` are effects, in score points."""
     claim, name = study.split("/")
     paint(root / "images" / study, target, planted, undetected)
@@ -79,4 +79,4 @@ def add_study(root, study, *, crops=False, target=4, planted=0, undetected=0, gp
     (folder / "__init__.py").touch()
     base, marks = "CropStudy" if crops else "WholeImageStudy", "pytestmark = pytest.mark.gpu\n" * gpu
     (folder / f"test_{name}.py").write_text(MODULE.format(base=base, marks=marks, name=name.title(), study=study))
-    return projects.seal(root, study, projects.merged(plan, changes))
+    return seal(root, study, projects.merged(plan, changes))

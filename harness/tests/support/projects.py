@@ -5,6 +5,7 @@ from pathlib import Path
 
 import tomlkit
 
+from refute.authoring.checks import prepare_seal
 from refute.compute.session import Session
 from refute.compute.settings import Settings
 from refute.plan.sealing import seal_plan
@@ -104,6 +105,12 @@ def write_plan(root, study, plan):
 def seal(root, study, plan):
     write_plan(root, study, plan)
     return seal_plan(root, study)
+
+
+def seal_fully(root, study, plan):
+    """As `refute seal` does, with its checks, and with the files of models and images locked."""
+    write_plan(root, study, plan)
+    return seal_plan(root, study, prepare_seal(root, study)[1])
 
 
 def run(sealed, models=None, **settings):
