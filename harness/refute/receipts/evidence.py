@@ -10,7 +10,7 @@ class Weights(Record):
     source: str
     # The whole commit, even where the plan abbreviates it.
     revision: str | None
-    # Every file that was read: weights, configs, vocabularies and the user's own code.
+    # Every file that was read: weights, configs and vocabularies.
     files: dict[str, Sha256]
 
 
