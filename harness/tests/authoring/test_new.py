@@ -136,7 +136,8 @@ def test_a_manifest_gives_the_design(new, refute):
     plan = plan_of("hat/main")
     assert (plan.data.prompts, plan.data.seeds, plan.controls.count) == (painted.PROMPTS, painted.SEEDS, 3)
     assert [scorer.repo for scorer in plan.sources.values()] == ["google/siglip-so400m-patch14-384"]
-    assert "covers the manifest and not the images" in refute("seal hat")
+    refute("seal hat")
+    assert "0_target.png" in Path("prereg/hat/main.lock.json").read_text()
 
 
 @pytest.mark.parametrize(
