@@ -47,7 +47,7 @@ def write_claim(root: Path, choices: Choices) -> NewClaim:
         models, shared, studies = text_documents(choices, library, notes)
     else:
         models, shared, studies = image_documents(choices, library, links, notes)
-    models = links.models(models)
+    models = pinning.only_weights_pinned(links.models(models))
     if links:
         notes.append(
             f"The plans reach files outside the project through links in {pinning.relative(links.folder, root)}."

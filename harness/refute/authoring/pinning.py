@@ -94,6 +94,18 @@ def pinned(section: Document, spec_type: type[Source], library: Library) -> Docu
     return section | pins
 
 
+def only_weights_pinned(section: Document, name: str = "") -> Document:
+    """The lock covers a local model's configs, so they can be edited until the plan is sealed."""
+    if "sha256" not in section:
+        return {
+            key: only_weights_pinned(part, key) if isinstance(part, dict) else part for key, part in section.items()
+        }
+    if "path" not in section or name == "featurizer":
+        return section
+    pins = section["sha256"].items()
+    return section | {"sha256": {file: pin for file, pin in pins if ".safetensors" in file}}
+
+
 def as_spec(section: Document, spec_type: type[Spec]) -> Spec:
     try:
         return spec_type.model_validate(section)

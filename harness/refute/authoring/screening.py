@@ -18,7 +18,7 @@ PHASE = "screen"
 # How many pairs each round has used by its end, and the share of candidates that it passes on.
 ROUNDS = ((2, 1 / 8), (5, 1 / 4))
 FINALISTS = 20
-BATCHES_PER_JOB = 4
+BATCHES_PER_JOB, TEXTS_PER_JOB = 4, 256
 
 Pair = tuple[str, int]
 
@@ -136,14 +136,14 @@ class _Trials:
     def __init__(self, experiment: Experiment, median_norm: float, pairs: list[Pair]) -> None:
         self.experiment, self.median_norm, self.pairs = experiment, median_norm, pairs
         assert experiment.plan.model
-        self.batch = experiment.plan.model.batch
+        self.batch, self.for_images = experiment.plan.model.batch, experiment.plan.output == "image"
         self.baselines: dict[Pair, str] = {}
 
     def run(self, trials: Sequence[Trial], pairs: int) -> None:
         """Bring trials that have all come equally far up to this many pairs."""
         if not trials or not (due := self.pairs[len(trials[0].outputs) : pairs]):
             return
-        size = BATCHES_PER_JOB * self.batch - 1
+        size = (BATCHES_PER_JOB * self.batch if self.for_images else TEXTS_PER_JOB) - 1
         groups = [trials[start : start + size] for start in range(0, len(trials), size)]
         orders = [(*pair, arms) for arms in map(self._arms, groups) for pair in due]
         units = self.experiment.generate_each(orders, PHASE)
@@ -163,5 +163,5 @@ class _Trials:
             for one in group
         ]
         # For images, auditing a new batch shape costs more than filling the last batch.
-        spare = -(1 + len(arms)) % self.batch if self.experiment.plan.output == "image" else 0
+        spare = -(1 + len(arms)) % self.batch if self.for_images else 0
         return [BASELINE, *arms, *(Arm(f"spare_{at}", self.median_norm, random=(0, at)) for at in range(spare))]

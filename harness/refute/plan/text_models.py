@@ -29,7 +29,7 @@ class LanguageModelSpec(Source):
     # Whether the end-of-text token may be sampled. Default: only in a chat.
     may_end: bool | None = None
     # The most texts that are made at once. It is part of the plan because it changes the last bits of logits.
-    batch: int = Field(default=256, ge=1, le=16_384)
+    batch: int = Field(default=1024, ge=1, le=16_384)
 
     @property
     def is_random(self) -> bool:

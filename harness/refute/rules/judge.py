@@ -63,7 +63,7 @@ def figures(table: ScoreTable, plan: Plan) -> Figures:
 def flags(reported: Mapping[str, Any]) -> list[str]:
     """Figures that a reader of the verdict must not miss."""
     return [
-        f"Flag: under {scorer}, the random feature {arm} would pass against the other controls."
+        f"Flag: under {scorer}, the control {arm} would pass against the other controls."
         for scorer, measured in reported.get("scorers", {}).items()
         for arm in measured["false_positives"]
     ]

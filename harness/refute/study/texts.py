@@ -10,8 +10,10 @@ from refute.plan.text import TextPlan
 from refute.rules.table import GATED_ARMS
 from refute.study.experiment import TEST, Columns, Experiment, Order, Unit, rounded
 
-# Bounds the key-value cache of one batch. A token is taken as three characters, so that no tokenizer is needed.
-TOKENS_AT_ONCE, CHARACTERS_A_TOKEN = 16_384, 3
+# The most rows and tokens in a batch. Tokens bound the key-value cache, and a CPU gains nothing from more rows.
+CPU_BATCH, GPU_BATCH = (256, 16_384), (16_384, 32_768)
+# A guess, so that no tokenizer is needed.
+CHARACTERS_A_TOKEN = 3
 SCORED_AT_ONCE = 512
 
 
@@ -38,9 +40,10 @@ class TextExperiment(Experiment):
     def _jobs(self, orders: Sequence[Order]) -> list[Generate]:
         """Several pairs to a job, as a small batch mostly waits for weights. Sorted, so that there is less padding."""
         spec = self.plan.model
+        most_rows, most_tokens = CPU_BATCH if self.session.settings.device_type == "cpu" else GPU_BATCH
         batches: dict[tuple[Arm, ...], list[list[tuple[str, int]]]] = defaultdict(lambda: [[]])
         for prompt, seed, arms in sorted(orders, key=lambda order: len(order[0])):
-            rows = min(spec.batch, TOKENS_AT_ONCE // (1 + len(prompt) // CHARACTERS_A_TOKEN + spec.new_tokens))
+            rows = min(spec.batch, most_rows, most_tokens // (1 + len(prompt) // CHARACTERS_A_TOKEN + spec.new_tokens))
             groups = batches[tuple(arms)]
             if len(groups[-1]) >= max(1, rows // len(arms)):
                 groups.append([])

@@ -40,11 +40,7 @@ def test_the_published_rules_are_those_of_the_replication(new):
 
 def test_the_lab_preset_pins_the_installed_weights_and_needs_no_gpu(new):
     new("--feature 1563")
-    ours, theirs = plan_of("hat/crops").sources, plan_of("lab_mouth/crops", ROOT).sources
-    assert ours.keys() == theirs.keys()
-    for section, source in ours.items():
-        assert source.model_dump(exclude={"sha256"}) == theirs[section].model_dump(exclude={"sha256"})
-        assert source.sha256.items() >= theirs[section].sha256.items()
+    assert plan_of("hat/crops").sources == plan_of("lab_mouth/crops", ROOT).sources
     assert "gpu" not in Path("claims/hat/test_main.py").read_text()
 
 

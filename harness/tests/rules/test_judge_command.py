@@ -102,5 +102,5 @@ def test_a_false_positive_is_flagged_but_decides_nothing(project, refute, plans,
     code, output = refute("judge", "feature_7446/amendment_3", "s.csv")
     assert code == 0
     assert [line.strip() for line in output.splitlines() if "Flag" in line] == [
-        "Flag: under clip, the random feature random_0 would pass against the other controls."
+        "Flag: under clip, the control random_0 would pass against the other controls."
     ]
