@@ -53,7 +53,7 @@ def write_claim(root: Path, choices: Choices) -> NewClaim:
             f"The plans reach files outside the project through links in {pinning.relative(links.folder, root)}."
         )
     documents, plans = {MODELS: models, CLAIM: shared}, {}
-    for name, own in studies.items():
+    for name, own in pinning.only_weights_pinned(studies).items():
         plan = validate([(Path(choices.name), layer) for layer in (models, shared, {"format": 1} | own)], draft=True)
         assert isinstance(plan, Plan)
         plans[f"{choices.name}/{name}"] = plan

@@ -29,6 +29,9 @@ def contents(folder):
 
 
 def repaint(root, draw):
+    """As if these had been the study's images from the start."""
+    shutil.rmtree(root / "artifacts")
+    (root / "prereg/paint/main.first-run.json").unlink()
     for number, file in enumerate(sorted((root / "images").rglob("*.png"))):
         Image.fromarray(draw(file.stem.partition("_")[2], np.random.default_rng(number))).save(file)
     helpers.run_main(root)
