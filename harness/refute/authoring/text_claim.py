@@ -196,6 +196,12 @@ def _judges(choices: Choices, preset: Document, model: Document, library: Librar
         judge["kind"] = "entailment" if "entailment" in map(str.casefold, labels) else "classifier"
     else:
         is_sentiment = {fold(str(choices.positive)), fold(str(choices.negative))} == set(ANSWERS)
+        if not is_sentiment and (words := [one for one in (choices.positive, choices.negative) if " " not in str(one)]):
+            # An entailment model would score a misspelt label without complaint, and a true claim would fail.
+            raise PlanError(
+                f"{words[0]!r} is neither positive nor negative, which are the default classifier's labels. Give two "
+                'sentences, such as "This text is about food.", or a --judge that has this label.'
+            )
         judge = preset["judges"]["sentiment" if is_sentiment else "entailment"]
     is_fluency_model = set(model.get("sha256", {}).values()) & set(preset["gates"]["fluency"]["sha256"].values())
     return {

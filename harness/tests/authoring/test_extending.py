@@ -2,6 +2,7 @@
 
 import csv
 import re
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -14,15 +15,24 @@ from refute.base import usercode
 from refute.base.files import sha256
 from refute.base.pictures import decode_png
 from refute.plan.sealing import open_sealed
+from refute.plan.text_models import TextScorerSpec
 from refute.receipts.store import Store
 from tests.support import projects
 from tests.support.shrunken import WIDTH
 
 PAGE = (Path(__file__).parents[3] / "docs/extending.md").read_text()
+FOR_TEXT = re.search("## A scorer of text.*?(?=\n## )", PAGE, re.DOTALL)[0]
 
 
-def blocks(language):
-    return re.findall(f"```{language}\n(.*?)```", PAGE, re.DOTALL)
+def blocks(language, page=None):
+    return re.findall(f"```{language}\n(.*?)```", page or PAGE.replace(FOR_TEXT, ""), re.DOTALL)
+
+
+def test_the_scorer_of_text_counts_what_it_says():
+    (source,), (fragment,) = blocks("python", FOR_TEXT), blocks("toml", FOR_TEXT)
+    spec = TextScorerSpec.model_validate(tomllib.loads(fragment)["scorers"]["exclamations"])
+    scorer = usercode.load(spec.code, {"own/judges.py": source.encode()})(None, None)
+    assert scorer.score(["Oh! No!", "Fine."], ["a", "b"]) == [2, 0]
 
 
 def test_the_four_examples_make_one_study(models, refute, tmp_path):

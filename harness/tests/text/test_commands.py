@@ -169,6 +169,7 @@ def test_new_writes_a_contrast_from_the_preset_with_no_network(tmp_path):
     ("options", "message"),
     [
         ("--preset gpt2 --positive a --negative b", "say what is edited"),
+        ("--heads 7.3,7.9 --positive positve --negative negative", "'positve' is neither positive nor negative"),
         ("--heads 7.3,7.9", "--positive and --negative is missing"),
         ("--heads 7.3 --mask full", "--mask is for images"),
         ("--neurons 3 --positive a --negative b", "--neurons needs --site"),
