@@ -38,7 +38,7 @@ def power(
 
     from refute.base import project
     from refute.base.errors import PlanError, RefuteError
-    from refute.plan.reading import read_plan
+    from refute.plan.reading import new_lock, read_plan, with_lock
     from refute.plan.schema import Plan
     from refute.power import display
     from refute.power import sizes as sizing
@@ -48,7 +48,9 @@ def power(
     from refute.receipts.runs import require_outside_runs
 
     root, study = project.locate_study(study)
-    plan = read_plan(root, study).plan
+    draft = read_plan(root, study)
+    # With the modules that its own rules import.
+    plan = with_lock(root, study, draft, new_lock(root, draft.plan, {})).plan
     if not isinstance(plan, Plan):
         raise PlanError(f"{study} is a {plan.kind} study, which has no score table to simulate")
     artifacts, (claim, name) = project.artifacts_folder(root, artifacts), project.split_study(study)

@@ -1,5 +1,6 @@
 """The modules that a plan's code imports, and the files that it reads."""
 
+import json
 import pickle
 import shutil
 import sys
@@ -133,3 +134,18 @@ def test_a_classs_folder_is_locked_beyond_what_the_plan_pins(tmp_path):
     (folder / "config.json").write_text("[]")
     with pytest.raises(RefuteError, match=r"config\.json has hash"):
         verdict(tmp_path)
+
+
+def test_power_runs_an_unsealed_rule_that_imports_a_module(tmp_path):
+    texts = ["--positive", "a photo of an animal wearing a hat", "--negative", "a photo of an animal"]
+    command.refute("new", "hat", "--preset", "lab", "--feature", 1, "--study", "main", *texts, cwd=tmp_path)
+    (tmp_path / "limit.py").write_text("HOLDS = False")
+    (tmp_path / "rules.py").write_text(
+        "from limit import HOLDS\nfrom refute.verdict import Finding\n"
+        "def never(table, plan, scorer, arm): return Finding.of(HOLDS, 0, 1, 'no')\n"
+    )
+    with (tmp_path / "prereg/hat/main.toml").open("a") as plan:
+        plan.write('\n[rules.own]\nnever = "rules.py:never"\n')
+    said = command.refute("power", "hat/main", "--no-sizes", "--datasets", 3, "--json", cwd=tmp_path)
+    assert said.code == 0
+    assert not any(row["verdicts"].get("PASS") for row in json.loads(said.text)["rows"])
