@@ -1,8 +1,11 @@
 """What a user tells `refute new`."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
+
+from refute.base.errors import PlanError
 
 
 class Preset(StrEnum):
@@ -79,6 +82,12 @@ class Choices:
 
     def lacking(self, *names: str) -> list[str]:
         return [_typed(name) for name in names if getattr(self, name) is None]
+
+    def require(self, companions: Mapping[str, Sequence[str]]) -> None:
+        """Refuse an option that is given without those that it needs."""
+        for option, needed in companions.items():
+            if self.given(option) and (lacking := self.lacking(*needed)):
+                raise PlanError(f"{self.given(option)[0]} needs {' and '.join(lacking)}")
 
 
 def _typed(name: str) -> str:

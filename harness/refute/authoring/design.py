@@ -1,6 +1,8 @@
 """The part of a new claim that its studies share: what is steered, on which prompts, against what."""
 
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from refute.authoring.choices import Choices
 from refute.authoring.linking import Links
@@ -18,7 +20,7 @@ CONTROLS = {"strict": 99, "published": 20}
 MASKS = {"centre": {"box": [0.25, 0.25, 0.75, 0.75]}, "center": {"box": [0.25, 0.25, 0.75, 0.75]}, "full": {}}
 # What follows it in a text can be asked of any of the presets' prompts.
 ANY_ANIMAL = "a photo of an animal "
-HELD_OUT_PROMPTS = 5
+LEAST_HELD_OUT = 5
 REFERENCE_PROMPTS_WITH_CONCEPT = 8
 
 
@@ -33,19 +35,28 @@ def design(choices: Choices, preset: Document, links: Links) -> Document:
     return shared | _generated(choices, preset, links)
 
 
-def _generated(choices: Choices, preset: Document, links: Links) -> Document:
+def split_prompts(
+    choices: Choices, preset: Document, read: Callable[[Path], list[Any]], share: float = 0
+) -> tuple[list[Any], list[Any]]:
+    """The test and the calibration prompts. With no file for the latter, the last `share` of the former is held out."""
     test, calibration = preset["data"]["prompts"], preset["calibration"]["prompts"]
     if choices.prompts:
-        test = read_prompts(choices.prompts)
+        test = read(choices.prompts)
     if choices.calibration_prompts:
-        calibration = read_prompts(choices.calibration_prompts)
+        calibration = read(choices.calibration_prompts)
     elif choices.prompts:
-        if len(test) < 2 + HELD_OUT_PROMPTS:
+        held_out = max(LEAST_HELD_OUT, round(share * len(test)))
+        if len(test) < 2 + held_out:
             raise PlanError(
-                f"{choices.prompts}: its last {HELD_OUT_PROMPTS} prompts are for calibration, which leaves too few "
-                "to test. Add more, or give --calibration-prompts."
+                f"{choices.prompts}: its last {held_out} prompts are for calibration, which leaves too few to test. "
+                "Add more, or give --calibration-prompts."
             )
-        test, calibration = test[:-HELD_OUT_PROMPTS], test[-HELD_OUT_PROMPTS:]
+        test, calibration = test[:-held_out], test[-held_out:]
+    return test, calibration
+
+
+def _generated(choices: Choices, preset: Document, links: Links) -> Document:
+    test, calibration = split_prompts(choices, preset, read_prompts)
     asking = _sensitivity(choices)
     reference = preset["reference"]["prompts"]
     if asking:

@@ -57,9 +57,7 @@ def _check_choices(choices: Choices) -> None:
         "sae": ["site"],
         **dict.fromkeys(["site", "sae_file", "sae_k", "reads"], ("sae",)),
     }
-    for option, needed in companions.items():
-        if choices.given(option) and (lacking := choices.lacking(*needed)):
-            raise PlanError(f"{choices.given(option)[0]} needs {' and '.join(lacking)}")
+    choices.require(companions)
 
 
 def _studies(choices: Choices, notes: list[str]) -> list[StudyName]:

@@ -85,7 +85,7 @@ def pinned(section: Document, spec_type: type[Source], library: Library) -> Docu
         commit, files = hub.list_files(spec.repo, spec.revision)
         section = section | {"revision": commit}
         require_files(needed := layout(spec, files), files, spec.repo)
-        hashes = {name: hub.describe(spec.repo, commit, name)[1] for name in [*needed.small, *needed.weights]}
+        hashes = {name: hub.describe(spec.repo, commit, name)[1] for name in needed.names}
     else:
         hashes = library.fetch(spec, pinning=True)[1].files
     pins: Document = {}

@@ -7,6 +7,7 @@ from typing import Any
 
 from refute.authoring import pinning, writing
 from refute.authoring.choices import Choices, Preset, Strictness
+from refute.authoring.design import split_prompts
 from refute.authoring.prompt_lists import ANSWERS, read_contrast, read_passages
 from refute.base.errors import PlanError
 from refute.base.tabular import fold
@@ -30,7 +31,7 @@ IMAGE_OPTIONS = (
 CONTROLS = 20
 # With fewer, an effect's standard error is so large that true claims fail.
 TEST_PAIRS, CALIBRATION_PAIRS = 100, 40
-HELD_OUT_SHARE, LEAST_HELD_OUT = 0.2, 5
+HELD_OUT_SHARE = 0.2
 # Past this, a model is run in half precision, on a GPU.
 MOST_CPU_PARAMETERS = 1e9
 
@@ -93,19 +94,7 @@ def text_documents(
 
 
 def _prompt_sets(choices: Choices, preset: Document) -> dict[str, list[Any]]:
-    test, calibration = preset["data"]["prompts"], preset["calibration"]["prompts"]
-    if choices.prompts:
-        test = _prompts(choices.prompts)
-    if choices.calibration_prompts:
-        calibration = _prompts(choices.calibration_prompts)
-    elif choices.prompts:
-        held_out = max(LEAST_HELD_OUT, round(HELD_OUT_SHARE * len(test)))
-        if len(test) < 2 + held_out:
-            raise PlanError(
-                f"{choices.prompts}: its last {held_out} prompts are for calibration, which leaves too few to test. "
-                "Add more, or give --calibration-prompts."
-            )
-        test, calibration = test[:-held_out], test[-held_out:]
+    test, calibration = split_prompts(choices, preset, _prompts, HELD_OUT_SHARE)
     taken = {fold(one["text"] if isinstance(one, dict) else one) for one in [*test, *calibration]}
     reference = [prompt for prompt in preset["reference"]["prompts"] if fold(prompt) not in taken]
     if choices.reference_prompts:
@@ -158,9 +147,7 @@ def _edit(choices: Choices) -> Document:
     named = choices.given("sae", "contrast", "heads", "neurons")
     if len(named) > 1 or not (named or (choices.site or "").startswith(("heads", "mlp."))):
         raise PlanError("say what is edited, with just one of --contrast, --sae, --heads and --neurons")
-    for option, needed in [("feature", "sae"), ("sae_file", "sae"), ("reads", "sae"), ("neurons", "site")]:
-        if choices.given(option) and choices.lacking(needed):
-            raise PlanError(f"{choices.given(option)[0]} needs {choices.lacking(needed)[0]}")
+    choices.require({"feature": ["sae"], "sae_file": ["sae"], "reads": ["sae"], "neurons": ["site"]})
     edit = pinning.stated({"site": choices.site or (choices.heads and "heads"), "feature": choices.feature})
     if choices.ablation or edit.get("site") == "heads":
         edit |= {"edit": "knockout", "ablation": str(choices.ablation or "mean")}

@@ -50,6 +50,12 @@ def rounded(rows: list[list[float]], index: int = 0) -> list[float]:
     return [round(row[index], SCORE_DECIMALS) for row in rows]
 
 
+def in_groups(units: Sequence[Unit], outputs: int) -> list[Sequence[Unit]]:
+    """As many whole units in each as have no more than this many outputs, and at least one."""
+    together = max(1, outputs // len(units[0].outputs))
+    return [units[start : start + together] for start in range(0, len(units), together)]
+
+
 def table_text(plan: Plan, units: Sequence[Unit], columns: Columns) -> str:
     outputs = (([one_line(unit.prompt), unit.seed, arm], one) for unit in units for arm, one in unit.outputs.items())
     rows = ([*key, *cells, one, FORMAT] for (key, one), *cells in zip(outputs, *columns.values(), strict=True))

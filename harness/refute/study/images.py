@@ -1,12 +1,12 @@
 """An experiment whose outputs are images: whole, or cropped to what a detector finds."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from refute.base.pictures import Crop, Detection
 from refute.compute.jobs import Detect, Generate, Score
 from refute.models.arms import Arm
 from refute.plan.images import BOX_COLUMNS, ImagePlan
-from refute.study.experiment import Columns, Experiment, Order, Unit, rounded
+from refute.study.experiment import Columns, Experiment, Order, Unit, in_groups, rounded
 
 AUDIT_IMAGES = 4
 BOX_FIELDS = [column.removeprefix("box_") for column in BOX_COLUMNS]
@@ -63,7 +63,7 @@ class ImageExperiment(Experiment):
         """Each image's best box, or None if it does not pass the threshold. A rehearsal keeps every box."""
         model = self.models["detector" + column.removeprefix("area")]
         threshold = -1.0 if self.session.settings.rehearse else self.plan.detectors[column].threshold
-        groups = list(self._groups(units))
+        groups = in_groups(units, self.batch or 1)
         jobs = [Detect(self._context, model, *self._subjects(group)) for group in groups]
         boxes = (Detection(*row) for row in self._measure(jobs, groups, phase, model.section))
         return [box if box.score > threshold and box.area > 0 else None for box in boxes]
@@ -79,18 +79,13 @@ class ImageExperiment(Experiment):
     ) -> list[list[float]]:
         """Each image's [score], or [score, subject]. Without `crops`, of the whole image."""
         model, texts = (self.models[f"scorers.{scorer}"], (self.plan.measure.positive, self.plan.measure.negative))
-        groups, jobs, start = list(self._groups(units)), [], 0
+        groups, jobs, start = in_groups(units, self.batch or 1), [], 0
         for group in groups:
             prompts = tuple(unit.prompt for unit in group for _ in unit.outputs)
             cut = tuple(crops[start : start + len(prompts)]) if crops else (None,) * len(prompts)
             jobs.append(Score(self._context, model, *self._subjects(group), texts, prompts if subject else None, cut))
             start += len(prompts)
         return self._measure(jobs, groups, phase, f"{scorer} on {'crops' if crops else 'whole images'}")
-
-    def _groups(self, units: Sequence[Unit]) -> Iterator[Sequence[Unit]]:
-        """As many whole units as fill a batch."""
-        together = max(1, (self.batch or 1) // len(units[0].outputs))
-        return (units[start : start + together] for start in range(0, len(units), together))
 
     def _subjects(self, group: Sequence[Unit]) -> tuple[tuple[str, ...], int | None, tuple[str, ...], tuple[str, ...]]:
         images = tuple(image for unit in group for image in unit.outputs.values())

@@ -8,7 +8,7 @@ from refute.compute.jobs import Generate, ScoreTexts
 from refute.models.arms import Arm
 from refute.plan.text import TextPlan
 from refute.rules.table import GATED_ARMS
-from refute.study.experiment import TEST, Columns, Experiment, Order, Unit, rounded
+from refute.study.experiment import TEST, Columns, Experiment, Order, Unit, in_groups, rounded
 
 # The most rows and tokens in a batch. Tokens bound the key-value cache, and a CPU gains nothing from more rows.
 CPU_BATCH, GPU_BATCH = (256, 16_384), (16_384, 32_768)
@@ -94,8 +94,7 @@ class TextExperiment(Experiment):
     ) -> list[list[float]]:
         if arms:
             units = [Unit(unit.prompt, unit.seed, {arm: unit.outputs[arm] for arm in arms}) for unit in units]
-        together = max(1, SCORED_AT_ONCE // len(units[0].outputs))
-        groups = [units[start : start + together] for start in range(0, len(units), together)]
+        groups = in_groups(units, SCORED_AT_ONCE)
         jobs = [
             ScoreTexts(
                 self._context,
