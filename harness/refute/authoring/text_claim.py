@@ -85,7 +85,11 @@ def text_documents(
         "statement": choices.statement or f"The {'knockout' if knockout else 'direction'} moves {moves}.",
         **({} if answered else {"measure": {"positive": choices.positive, "negative": choices.negative}}),
         "intervention": intervention | ({} if knockout else {"strength": "calibrated"}),
-        "controls": {"count": _control_count(choices, models, library, notes), "seed": 0, "planted_seed": 0},
+        "controls": {
+            "count": _control_count(choices, intervention, models, library, notes),
+            "seed": 0,
+            "planted_seed": 0,
+        },
         "data": section("data", TEST_PAIRS),
         "calibration": section("calibration", CALIBRATION_PAIRS) | ({} if knockout else preset["strengths"]),
         "reference": {"prompts": sets["reference"]},
@@ -162,10 +166,10 @@ def _edit(choices: Choices) -> Document:
     return edit
 
 
-def _control_count(choices: Choices, models: Document, library: Library, notes: list[str]) -> int:
+def _control_count(choices: Choices, edit: Document, models: Document, library: Library, notes: list[str]) -> int:
     if choices.controls is not None:
         return choices.controls
-    if (choices.heads or choices.site == "heads") and "," not in (choices.heads or "").strip(", "):
+    if edit["site"] == "heads" and len(edit.get("heads", ())) <= 1:
         # The claimed head and the planted fake take two of a layer's.
         count = min(CONTROLS, _config(models["model"], library).num_attention_heads - 2)
         notes += [f"One head's layer offers only {count} controls."] * (count < CONTROLS)

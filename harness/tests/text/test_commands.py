@@ -150,6 +150,12 @@ def test_new_writes_a_knockout_that_seals_and_runs(language_models, tmp_path):
     assert [str(one.check) for one in projects.run(sealed).judgement.findings][-1] == "P4[logit_gap]"
 
 
+@pytest.mark.parametrize("heads", ["7.3,8.10", "7.3 8.10"])
+def test_new_gives_several_heads_all_their_controls(tmp_path, heads):
+    refute("new", "two", "--heads", heads, "--next-token", "--positive", " yes", "--negative", " no", cwd=tmp_path)
+    assert read_plan(tmp_path, "two/main").plan.controls.count == 20
+
+
 def test_new_writes_a_contrast_from_the_preset_with_no_network(tmp_path):
     (tmp_path / "pairs.csv").write_text("positive,negative\nI am glad,I am sad\nWhat joy,What misery\n")
     said = refute(
