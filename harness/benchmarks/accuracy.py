@@ -59,8 +59,8 @@ def check_generator():
     edit, few = (Addition(pinned.random_deltas(ARMS)[:count]) for count in (ARMS, COMPARED))
     pair = MAIN.calibration.pairs()[0]
     fast = FastGenerator(generator)
-    clock("UNet", lambda: fast.denoise(*pair, site, edit))
-    latents = fast.denoise(*pair, site, edit)
+    clock("UNet", lambda: fast.denoise([pair], site, edit))
+    latents = fast.denoise([pair], site, edit).float() / generator.pipeline.vae.config.scaling_factor
     clock("VAE", lambda: fast.decoder(latents))
     ours, own = fast.generate([pair], site, edit).outputs, generator.generate([pair], site, few).outputs
     check_overflow(generator.pipeline.vae, latents[:2])
@@ -77,10 +77,10 @@ def check_overflow(vae, latents):
     upsampler = vae.decoder.up_blocks[1].upsamplers[0].conv
     for layer in (upsampler, vae.decoder.up_blocks[2].resnets[0].conv_shortcut):
         layer.weight.mul_(OVERFLOW_GAIN)
-    ours, plain = Decoder(vae, torch.float16)(latents), vae.decode(latents.half() / vae.config.scaling_factor).sample
+    ours, plain = Decoder(vae, torch.float16)(latents), vae.decode(latents.half()).sample
     peaks = []
     with vae.decoder.up_blocks[2].register_forward_hook(lambda *call: peaks.append(call[-1].abs().max())):
-        exact = vae.float().decode(latents / vae.config.scaling_factor).sample
+        exact = vae.float().decode(latents).sample
     print(f"  VAE built to reach {max(peaks):,.0f}; plain float16 is finite: {plain.isfinite().all()}")
     print(f"  its images, fast: {grey_levels(127.5 * ours, 127.5 * exact)}")
 

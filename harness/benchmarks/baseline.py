@@ -9,7 +9,7 @@ import json
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import pinned
@@ -25,6 +25,7 @@ from refute.models.registry import implementation
 
 BATCH_SIZES = (8, ARMS, 2 * ARMS)
 TEXTS = [MAIN.measure.positive, MAIN.measure.negative]
+EMBEDDINGS = ("prompt_embeds", "negative_prompt_embeds", "pooled_prompt_embeds", "negative_pooled_prompt_embeds")
 THREADS = ThreadPoolExecutor()
 
 
@@ -44,18 +45,18 @@ class Script:
         self.additions = pinned.random_deltas(ARMS)[:, :, None, None] * mask_weights(
             MAIN.intervention.mask, None, 16
         ).to(CUDA)
-        self.embed = cache(lambda prompt: self.pipeline.encode_prompt(prompt, do_classifier_free_guidance=False))
+        self.embed = cache(self.pipeline.encode_prompt)
 
-    def generate(self, rows):
-        addition = self.additions[[arm for _, _, arm in rows]].half()
+    def generate(self, rows, steps=1, only=None):
+        addition = self.additions[[arm for _, _, arm in rows] * (2 if pinned.GUIDANCE[steps] else 1)].half()
+        embeddings = zip(*(self.embed(prompt) for prompt, _, _ in rows), strict=True)
         block = self.pipeline.unet.get_submodule(MAIN.intervention.site)
         with block.register_forward_hook(lambda _, __, output: (output[0] + addition,)):
             images = self.pipeline(
-                prompt_embeds=torch.cat([self.embed(prompt)[0] for prompt, _, _ in rows]),
-                pooled_prompt_embeds=torch.cat([self.embed(prompt)[2] for prompt, _, _ in rows]),
+                **dict(zip(EMBEDDINGS, map(torch.cat, embeddings), strict=True)),
                 generator=[torch.Generator().manual_seed(seed) for _, seed, _ in rows],
-                num_inference_steps=1,
-                guidance_scale=0,
+                num_inference_steps=only or steps,
+                guidance_scale=pinned.GUIDANCE[steps],
             ).images
         for image in images:
             self.saving.append(THREADS.submit(image.copy().save, self.folder / f"{len(self.saving)}.png"))
@@ -110,14 +111,22 @@ def main(folder):
         trials = {size: [timed(function, results[source][:size], size)[1] for _ in range(2)][1] for size in BATCH_SIZES}
         sizes[name] = min(trials, key=trials.__getitem__)
         results[name], seconds[name] = timed(function, results[source], sizes[name])
+    generating = {1: (seconds.pop("images"), sizes.pop("images"))}
+    for steps in set(options.steps) - {1}:
+        # Two steps plan the same kernels as any more would, and one batch of many steps is long enough to time.
+        for size in BATCH_SIZES:
+            script.generate(rows[:size], steps, only=2)
+        generate = partial(script.generate, steps=steps)
+        generating[steps] = min((timed(generate, rows[:size], size)[1], size) for size in BATCH_SIZES)
     for saved in script.saving:
         saved.result()
-    print(json.dumps({"start_up": start_up, "seconds_an_image": seconds, "batch": sizes, "images": len(rows)}))
+    print(json.dumps({"start_up": start_up, "generating": generating, "measuring": seconds, "batch": sizes}))
 
 
 if __name__ == "__main__":
     arguments = pinned.parser(__doc__)
     arguments.add_argument("--units", type=int, default=100, help="how many (prompt, seed) to do, from 2 to 100")
+    arguments.add_argument("--steps", type=int, nargs="+", default=[1], choices=pinned.GUIDANCE)
     options = arguments.parse_args()
     with torch.no_grad(), tempfile.TemporaryDirectory() as scratch:
         main(Path(scratch))

@@ -1,8 +1,8 @@
-"""Rehearse a study of FLUX.1-schnell's architecture at full size, on random weights. It needs no network and no files.
+"""Rehearse a study of FLUX.1-schnell's architecture at full size, on random weights, beside the stock pipeline.
 
 python harness/benchmarks/flux.py [--site SITE] [--shrunken]
 
-It takes a GPU of 48 GB or more. With --shrunken, the same steps run on small models on the CPU.
+It needs no network and no files, and a GPU of 80 GB. With --shrunken, the same steps run on small models on the CPU.
 """
 
 import argparse
@@ -20,7 +20,9 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 
 from refute.compute.session import Session
 from refute.compute.settings import Settings
-from refute.plan.sealing import seal_plan
+from refute.models.generators.diffusion import DiffusionGenerator
+from refute.models.loading import Loading
+from refute.plan.sealing import SealedPlan, seal_plan
 from refute.receipts.schema import SCORES
 from refute.study.run import run_study
 from refute.verdict import Verdict
@@ -86,6 +88,28 @@ def plan(site: str, *, shrunken: bool) -> dict:
     }  # fmt: skip
 
 
+def script_seconds(sealed: SealedPlan, device: str) -> tuple[float, int]:
+    """For one image, and at which batch size: the stock pipeline with a hook, cached embeddings and no PNG."""
+    spec = sealed.scored_plan.model
+    pipeline = DiffusionGenerator(spec, Loading(sealed.root / "flux", torch.device(device), rehearse=True)).pipeline
+    pipeline.vae.disable_slicing()
+    text, pooled, _ = pipeline.encode_prompt(PROMPTS[0], None)
+    block, timings = pipeline.transformer.transformer_blocks[18], {}
+    for size in (4, 12, 23):
+        deltas = torch.randn(size, 1, pipeline.transformer.inner_dim).to(text)
+        with block.register_forward_hook(lambda _, __, output, deltas=deltas: (output[0], output[1] + deltas)):
+            # The first call plans its kernels.
+            for steps in (1, spec.steps):
+                began = time.perf_counter()
+                embeddings = {
+                    "prompt_embeds": text.expand(size, -1, -1),
+                    "pooled_prompt_embeds": pooled.expand(size, -1),
+                }
+                pipeline(**embeddings, height=spec.size, width=spec.size, num_inference_steps=steps, guidance_scale=0)
+                timings[size] = (time.perf_counter() - began) / size
+    return min((seconds, size) for size, seconds in timings.items())
+
+
 if __name__ == "__main__":
     arguments = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     arguments.add_argument("--site", default="transformer_blocks.18")
@@ -98,15 +122,20 @@ if __name__ == "__main__":
         (root / "prereg/flux/main.toml").write_text(tomlkit.dumps(plan(options.site, shrunken=options.shrunken)))
         settings = Settings(root / "artifacts", "cpu" if options.shrunken else "cuda", rehearsal=root / "rehearsal")
         with Session(settings, root) as session:
-            result = run_study(seal_plan(root, "flux/main"), session)
+            result = run_study(sealed := seal_plan(root, "flux/main"), session)
+        whole = time.perf_counter() - began
+        with torch.no_grad():
+            theirs, size = script_seconds(sealed, settings.device)
     images = [row["image"] for row in csv.DictReader(result.files[SCORES].splitlines())]
     effort, batch = result.evidence.effort, result.evidence.steering.batch
-    for maker in {(one.model, one.device, one.precision, one.path) for one in result.evidence.makers.values()}:
-        print(*maker, sep=", ")
+    for maker in result.evidence.makers.values():
+        print(maker.model, maker.device, maker.precision, maker.path, maker.audit, sep=", ")
     print(f"torch {torch.__version__}, diffusers {diffusers.__version__}, transformers {transformers.__version__}")
     print(f"{options.site}: {len(images)} images, {len(set(images))} distinct, {batch} at once")
     for stage, seconds in effort.steady_seconds.items():
         print(f"{stage}: {1000 * seconds / len(images):.1f} ms an image")
-    print(f"{time.perf_counter() - began:.0f} s in all; peak GPU memory reserved: {effort.peak_gpu_bytes / 1e9:.1f} GB")
+    ratio = theirs * len(images) / effort.steady_seconds["images"]
+    print(f"the stock pipeline: {1000 * theirs:.1f} ms an image, in batches of {size}: {ratio:.2f}x")
+    print(f"{whole:.0f} s in all; peak GPU memory reserved: {effort.peak_gpu_bytes / 1e9:.1f} GB")
     assert result.judgement.verdict is Verdict.NO_VERDICT
     assert len(set(images)) == len(images), "some arm was not edited"

@@ -1,8 +1,9 @@
 """Time `pytest claims/feature_7446 -m gpu --refute-rehearse` against baseline.py, on one GPU.
 
-python harness/benchmarks/speed.py [--models DIR] [--baseline-units N]
+python harness/benchmarks/speed.py [--models DIR] [--baseline-units N] [--steps 1 4 20] [--guided-seeds N]
 
-With fewer than 100 units, the baseline's whole time is its start-up plus 2,300 times its time for an image.
+The baseline's whole time is its start-up plus 2,300 times its time for an image. With --guided-seeds under 5, the
+images that refute does not make at 20 steps are added to its time in the same way.
 The baseline is not charged for densities, calibration, audits, statistics or receipts; refute is.
 """
 
@@ -20,55 +21,65 @@ import torch
 from refute.receipts.runs import REHEARSALS, find_runs, read_receipt
 from refute.verdict import Verdict
 
+SEEDS = len(pinned.MAIN.data.seeds)
 
-def rehearse(scratch: Path, label: str) -> tuple[float, float]:
-    """Seconds for the whole command, and seconds an image in steady state."""
-    artifacts = scratch / label
-    command = [sys.executable, "-m", "pytest", "claims/feature_7446", "-m", "gpu", "-q", "--refute-rehearse"]
-    command += [f"--refute-artifacts={artifacts}", *([f"--refute-models={options.models}"] if options.models else [])]
+
+def rehearse(scratch: Path, steps: int, label: str) -> tuple[float, float, float]:
+    """Seconds for the whole command, and for an image in steady state: in all, and to generate it."""
+    seeds = options.guided_seeds if pinned.GUIDANCE[steps] else SEEDS
+    project, images = pinned.project(scratch / f"{label}{steps}", steps, seeds), pinned.IMAGES * seeds // SEEDS
+    command = [sys.executable, "-m", "pytest", "claims/feature_7446", "-m", "gpu", "-q", "--refute-rehearse", *models]
     caches = {name: str(scratch / name) for name in ("TRITON_CACHE_DIR", "CUDA_CACHE_PATH")}
     began = time.perf_counter()
-    finished = subprocess.run(command, cwd=pinned.ROOT, env=os.environ | caches, capture_output=True, text=True)
+    finished = subprocess.run(command, cwd=project, env=os.environ | caches, capture_output=True, text=True)
     whole = time.perf_counter() - began
-    evidence = [read_receipt(run).evidence for run in find_runs(artifacts / REHEARSALS)]
-    if finished.returncode != Verdict.NO_VERDICT.exit_code or len(evidence) != 3:
+    evidence = [read_receipt(run).evidence for run in find_runs(project / "artifacts" / REHEARSALS)]
+    if finished.returncode != Verdict.NO_VERDICT.exit_code or len(evidence) != len(pinned.STUDIES):
         sys.exit(f"the rehearsal did not finish:\n{finished.stdout}{finished.stderr}")
-    assert sum(study.effort.images_made for study in evidence) == pinned.IMAGES
-    stages = [stage for study in evidence for stage in study.effort.steady_seconds.items()]
-    print(f"refute, {label} compile caches: {whole:.1f} s in all")
-    print("  ms an image:", ", ".join(f"{name} {1000 * seconds / pinned.IMAGES:.2f}" for name, seconds in stages))
+    assert sum(study.effort.images_made for study in evidence) == images
+    stages = [(name, seconds / images) for study in evidence for name, seconds in study.effort.steady_seconds.items()]
+    print(f"refute, {steps} steps, {images:,} images, {label} compile caches: {whole:.1f} s in all")
+    print("  ms an image:", ", ".join(f"{name} {1000 * seconds:.2f}" for name, seconds in stages))
     print(f"  peak GPU memory reserved: {max(study.effort.peak_gpu_bytes for study in evidence) / 1e9:.1f} GB")
     for maker in {name: maker for study in evidence for name, maker in study.makers.items()}.values():
         if maker.audit:
             gaps = ", ".join(f"{name} {gap.value} (at most {gap.tolerance})" for name, gap in maker.audit.items())
             print(f"  {maker.model}, batch {maker.batch}: {maker.path} path; {gaps}")
-    return whole, sum(seconds for _, seconds in stages) / pinned.IMAGES
+    each = sum(seconds for _, seconds in stages)
+    return whole + (pinned.IMAGES - images) * each, each, dict(stages)["images"]
 
 
-def baseline() -> tuple[float, float]:
+def baseline() -> dict[int, tuple[float, float, float]]:
+    """As `rehearse`, by the number of steps."""
     command = [sys.executable, str(Path(__file__).with_name("baseline.py")), f"--units={options.baseline_units}"]
-    command += [f"--models={options.models}"] if options.models else []
-    result = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
-    each = sum(result["seconds_an_image"].values())
-    whole = result["start_up"] + pinned.IMAGES * each
-    print(f"baseline, from {result['images']:,} images: {whole:.1f} s in all, start-up {result['start_up']:.1f} s")
-    for name, seconds in result["seconds_an_image"].items():
+    command += ["--steps", *map(str, options.steps), *(option.replace("refute-", "", 1) for option in models)]
+    result, times = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout), {}
+    print(f"baseline: start-up {result['start_up']:.1f} s")
+    for name, seconds in result["measuring"].items():
         print(f"  {name}: {1000 * seconds:.1f} ms an image, in batches of {result['batch'][name]}")
-    return whole, each
+    for steps, (seconds, batch) in result["generating"].items():
+        print(f"  images, {steps} steps: {1000 * seconds:.1f} ms an image, in batches of {batch}")
+        each = seconds + sum(result["measuring"].values())
+        times[int(steps)] = result["start_up"] + pinned.IMAGES * each, each, seconds
+    return times
 
 
 if __name__ == "__main__":
     arguments = pinned.parser(__doc__)
     arguments.add_argument("--baseline-units", type=int, default=100)
+    arguments.add_argument("--steps", type=int, nargs="+", default=[*pinned.GUIDANCE], choices=pinned.GUIDANCE)
+    arguments.add_argument("--guided-seeds", type=int, default=SEEDS)
     options = arguments.parse_args()
-    options.models = options.models and options.models.resolve()
+    models = [f"--refute-models={options.models.resolve()}"] if options.models else []
     with tempfile.TemporaryDirectory() as folder:
-        (cold, _), (warm, steady) = rehearse(Path(folder), "empty"), rehearse(Path(folder), "warm")
-    their_whole, their_steady = baseline()
+        runs = [(options.steps[0], "empty"), *((steps, "warm") for steps in options.steps)]
+        ours = {run: rehearse(Path(folder), *run) for run in runs}
+    theirs = baseline()
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, {os.cpu_count()} CPUs")
-    print(
-        f"steady state: {1000 * steady:.1f} against {1000 * their_steady:.1f} ms an image: {their_steady / steady:.2f}x"
-    )
-    print(
-        f"whole command: {their_whole / cold:.2f}x from empty compile caches, {their_whole / warm:.2f}x from warm ones"
-    )
+    for (steps, label), own in ours.items():
+        parts = zip(("command, s", "steady, ms", "generating, ms"), (1, 1000, 1000), own, theirs[steps], strict=True)
+        ratios = (
+            f"{name} {unit * one:.1f} against {unit * other:.1f}, {other / one:.2f}x"
+            for name, unit, one, other in parts
+        )
+        print(f"{steps} steps, {label} compile caches:", "; ".join(ratios))

@@ -34,16 +34,19 @@ def _difference(values: Tensor, tolerance: float) -> Difference:
     return Difference(value=float(worst) if worst.isfinite() else None, tolerance=tolerance)
 
 
-def compare_images(fast: Generated, stock: Generated, dtype: torch.dtype) -> Audit:
-    """The first image of each is the baseline."""
+def compare_images(fast: Generated, stock: Generated, arms: int, dtype: torch.dtype) -> Audit:
+    """Steering is measured from the first arm."""
     ours, theirs = fast.outputs.flatten(1).float(), stock.outputs.flatten(1).float()
     errors = torch.where(fast.finite, (ours - theirs).abs().mean(1), torch.nan)
     audit = {"mean_grey_levels": _difference(errors, PIXEL_TOLERANCE[dtype])}
-    return audit | _share_of_steering(ours, theirs, PIXEL_TOLERANCE[torch.float32])
+    return audit | _share_of_steering(ours.view(arms, -1), theirs.view(arms, -1), PIXEL_TOLERANCE[torch.float32])
 
 
 def compare_logits(fast: Tensor, stock: Tensor, dtype: torch.dtype) -> Audit:
-    """Each is (arm, position, token), with the baseline first. Only likely tokens count: no other is ever chosen."""
+    """Each is (arm, position, token), with steering measured from the first arm.
+
+    Only likely tokens count: no other is ever chosen.
+    """
     likely = stock[:1].topk(min(LIKELY_TOKENS, stock.shape[2])).indices.expand(len(stock), -1, -1)
     ours, theirs = (logits.log_softmax(2).gather(2, likely).flatten(1) for logits in (fast, stock))
     audit = {"log_probability": _difference(ours - theirs, LOGIT_TOLERANCE[dtype])}

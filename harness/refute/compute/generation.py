@@ -6,15 +6,16 @@ from functools import partial
 from itertools import product
 from typing import Any
 
+import numpy as np
 import torch
 
-from refute.compute.jobs import Generate, Output, Pending, Setup, even_batch
+from refute.compute.jobs import Generate, Output, Pending, even_batch
 from refute.compute.paths import batches, choose_path, copy_to_host, require_finite
 from refute.models.edits import Basis, Edit
 from refute.models.edits.addition import Addition
 from refute.models.edits.features import FeatureEdit
 from refute.models.edits.knockout import Knockout
-from refute.models.generators import Generator
+from refute.models.generators import Generated, Generator, Pair
 from refute.plan.intervention import BaseIntervention
 from refute.receipts.evidence import Difference, Maker
 
@@ -32,31 +33,35 @@ class Generation(ABC):
 
     def __init__(self, generator: Generator, why_stock: str | None) -> None:
         self.generator, self.why_stock = generator, why_stock
-        self._paths: dict[tuple[str, int], tuple[Any, Maker]] = {}
+        self._paths: dict[tuple[str, int, int], tuple[Any, Maker]] = {}
         self._prepared: object = None
 
     def prepare(self, job: Generate, site: Any, basis: Basis) -> None:
-        if self._prepared == (job.setup.identity, job.arms):
-            return
         intervention = job.setup.intervention
-        kind = edit_class(intervention)
-        made_at = {effect: at for at, effect in enumerate(dict.fromkeys(map(kind.effect, job.arms)))}
-        groups = batches(list(made_at), even_batch(len(made_at), self.generator.spec.batch))
-        self._site, self._edits = site, [kind.of(group, basis, intervention) for group in groups]
-        self._rows = [made_at[kind.effect(arm)] for arm in job.arms]
+        if self._prepared != (job.setup.identity, job.arms):
+            kind = edit_class(intervention)
+            made_at = {effect: at for at, effect in enumerate(dict.fromkeys(map(kind.effect, job.arms)))}
+            self._groups = batches(list(made_at), even_batch(len(made_at), self.generator.spec.batch))
+            self._site, self._edits = site, [kind.of(group, basis, intervention) for group in self._groups]
+            self._rows = [made_at[kind.effect(arm)] for arm in job.arms]
+            self._prepared = (job.setup.identity, job.arms)
+        arms, pairs = self._groups[0], self._audited_pairs(job)
         # Each batch shape is audited: a kernel can be right at one and wrong at another.
-        if (shape := (job.setup.identity, count := len(groups[0]))) not in self._paths:
-            few = sorted({0, min(1, count - 1), count - 1})
-            trial = partial(self._trial, job.setup, few, kind.of([groups[0][at] for at in few], basis, intervention))
-            dtypes = (self.generator.dtype,) * 2
-            self._paths[shape] = choose_path(job.setup.generator, basis.device, count, dtypes, self.why_stock, trial)
-        self._prepared = (job.setup.identity, job.arms)
+        if (shape := (job.setup.identity, len(arms), len(pairs))) not in self._paths:
+            rows = sorted({0, min(1, len(arms) - 1), len(arms) - 1})
+            few = edit_class(intervention).of([arms[at] for at in rows], basis, intervention)
+            trial, dtypes = partial(self._trial, pairs, rows, few), (self.generator.dtype,) * 2
+            self._paths[shape] = choose_path(
+                job.setup.generator, basis.device, len(arms), dtypes, self.why_stock, trial
+            )
+        self._path = self._paths[shape]
 
     def start(self, job: Generate) -> Pending:
-        fast, maker = self._paths[job.setup.identity, len(self._edits[0])]
-        parts = [(fast or self.generator).generate(job.pairs, self._site, edit) for edit in self._edits]
-        wait = copy_to_host(*(torch.cat(part) for part in zip(*parts, strict=True)))
-        order = [row * len(job.pairs) + pair for pair in range(len(job.pairs)) for row in self._rows]
+        (fast, maker), rows, groups = self._path, self._rows, self._batches(job)
+        made = [self._generate(fast or self.generator, job, pairs, edit) for pairs in groups for edit in self._edits]
+        wait = copy_to_host(*(torch.cat(part) for part in zip(*made, strict=True)))
+        places = np.arange(sum(len(part.finite) for part in made)).reshape(len(groups), -1, len(groups[0]))
+        order = places.transpose(0, 2, 1)[:, :, rows].flatten()[: job.size]
 
         def finish() -> Output:
             outputs, finite = wait()
@@ -68,9 +73,20 @@ class Generation(ABC):
 
         return finish
 
+    def _generate(self, path: Any, job: Generate, pairs: Sequence[Pair], edit: Edit) -> Generated:
+        generated: Generated = path.generate(pairs, self._site, edit)
+        return generated
+
     @abstractmethod
-    def _trial(self, setup: Setup, rows: list[int], few: Edit) -> tuple[Any, dict[str, Difference]]:
-        """The fast path, and how far these `rows` of its first batch are from the stock path under `few`."""
+    def _batches(self, job: Generate) -> list[list[Pair]]:
+        """The job's pairs in batches of one size, of which the last may be filled up."""
+
+    @abstractmethod
+    def _audited_pairs(self, job: Generate) -> Sequence[Pair]: ...
+
+    @abstractmethod
+    def _trial(self, pairs: Sequence[Pair], rows: list[int], few: Edit) -> tuple[Any, dict[str, Difference]]:
+        """The fast path, and how far these `rows` of its first edit are from the stock path under `few`."""
 
     @abstractmethod
     def _output(self, job: Generate, outputs: Sequence[Any], maker: Maker) -> Output: ...

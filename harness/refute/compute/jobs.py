@@ -16,7 +16,7 @@ from refute.plan.models import GeneratorSpec, Source
 from refute.plan.text_models import LanguageModelSpec
 from refute.receipts.evidence import Maker, Weights
 
-# Raise it whenever the same inputs would give other pixels or scores.
+# Raise it whenever the same inputs would give other pixels or scores, beyond rounding.
 METHOD = 1
 # These say where a model came from, or are applied afterwards. What was loaded is given by the files' hashes.
 NOT_IDENTITY = {"repo", "revision", "package", "path", "sha256", "git_blob", "threshold"}
@@ -166,13 +166,21 @@ class Generate(GeneratorJob):
     arms: tuple[Arm, ...]
     # For logits: each pair's positive and negative answer.
     answers: tuple[tuple[str, str], ...] = ()
+    # How many times the last pair is repeated, so that the batch has a shape that has been audited.
+    spare: int = 0
 
     @property
     def size(self) -> int:
         return len(self.pairs) * len(self.arms)
 
     def depends_on(self) -> list[Any]:
-        return [self.setup.identity, *chain(*self.pairs), [arm.key for arm in self.arms], *self.answers]
+        return [
+            self.setup.identity,
+            *chain(*self.pairs),
+            [arm.key for arm in self.arms],
+            *self.answers,
+            *[self.spare] * bool(self.spare),
+        ]
 
 
 @dataclass(frozen=True)

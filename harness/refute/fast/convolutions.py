@@ -61,8 +61,8 @@ class Resnet:
         self.bias = self.second.bias + (self.shortcut.bias if self.shortcut else 0)
 
     def __call__(self, x: Tensor, time: Tensor | None = None) -> Tensor:
-        """`time` is the activated embedding, which the whole batch shares."""
-        shift = self.first.bias if time is None else self.first.bias + self.stock.time_emb_proj(time)[0]
+        """`time` is the activated embedding, with a row for each group of images."""
+        shift = self.first.bias if time is None else self.first.bias + self.stock.time_emb_proj(time)
         hidden = self.first.unbiased(ops.group_norm(x, self.stock.norm1, scale=self.scale, gain=self.scale))
         hidden = ops.group_norm(hidden, self.stock.norm2, shift=shift, scale=self.scale, gain=self.scale)
         hidden = self.second.unbiased(hidden)

@@ -1,91 +1,120 @@
-"""One denoising step without guidance, from noise to bytes, without waiting for the device."""
+"""A UNet pipeline from noise to bytes, with its own scheduler, and without waiting for the device."""
 
+import copy
 from collections.abc import Sequence
-from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.overrides import TorchFunctionMode
 
 from refute.fast import require
-from refute.fast.graphs import Graphed
 from refute.fast.layers import upload
 from refute.fast.unet import UNet
 from refute.fast.vae import Decoder
-from refute.models.edits.addition import Addition
+from refute.models.edits import Edit
 from refute.models.generators import Generated, Pair
-from refute.models.generators.diffusion import DiffusionGenerator, to_pixels
-from refute.models.generators.hooks import Block, as_grid
+from refute.models.generators.diffusion import DiffusionGenerator, by_arm, to_pixels
+from refute.models.generators.hooks import Block, check_firings
 from refute.models.pipelines import SDXL
 
-EULER_SCHEDULERS = ("EulerAncestralDiscreteScheduler", "EulerDiscreteScheduler")
+
+class _UploadsWithoutWaiting(TorchFunctionMode):
+    """A scheduler draws its noise on the CPU, and a plain copy from there waits for all that the GPU has queued."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        is_move = function is Tensor.to and len(args) == 2 and isinstance(args[1], torch.device) and not kwargs
+        return upload(*args) if is_move and args[0].is_cpu else function(*args, **kwargs or {})
 
 
 class FastGenerator:
     def __init__(self, generator: DiffusionGenerator) -> None:
-        pipeline, spec = generator.pipeline, generator.spec
-        require(generator.family.denoiser == "unet", "a UNet")
-        require(spec.steps == 1 and spec.guidance <= 1, "one step and no guidance")
-        require(type(pipeline.scheduler).__name__ in EULER_SCHEDULERS, "an Euler scheduler")
+        pipeline = generator.pipeline
         require(pipeline.unet.config.time_cond_proj_dim is None, "no guidance embedding")
-        self.generator, self.dtype = generator, generator.dtype
+        require(pipeline.vae.config.latents_mean is None, "latents with one scale")
+        self.generator, self.dtype, self.is_guided = generator, generator.dtype, generator.spec.guidance > 1
         self.unet = UNet(pipeline.unet, generator.latent_side, self.dtype)
         self.decoder = Decoder(pipeline.vae, self.dtype)
-        # One Euler step is linear in the sample and in the prediction, so the scheduler is asked for its factors.
-        scheduler = type(pipeline.scheduler).from_config(pipeline.scheduler.config)
-        scheduler.set_timesteps(1)
-        self.timestep, self.noise_scale = scheduler.timesteps[0], float(scheduler.init_noise_sigma)
-        self.input_divisor = 1 / float(scheduler.scale_model_input(torch.ones(1, dtype=torch.float64), self.timestep))
-        sample, prediction = torch.eye(2)
-        stepped = scheduler.step(prediction, self.timestep, sample, generator=torch.Generator()).prev_sample
-        self.sample_factor, self.prediction_factor = float(stepped[0]), float(stepped[1])
+        # Its timesteps stay on the CPU, so that looking one up never waits.
+        self._scheduler = type(pipeline.scheduler).from_config(pipeline.scheduler.config)
+        self._scheduler.set_timesteps(generator.spec.steps)
         self._aside = torch.cuda.Stream() if generator.device.type == "cuda" else None
         if self._aside:
             self._aside.wait_stream(torch.cuda.current_stream())
-        self._passes: tuple[str, Graphed] | None = None
-        self._conditioned: tuple[str, Tensor, Tensor] | None = None
+        self._conditioned: tuple[list[str], Tensor, Tensor] | None = None
 
-    def check_site(self, site: str) -> None:
-        require(any(step.name == site for step in self.unet.steps), "a resnet, attention or resampler as the site")
+    def check_site(self, site: Block) -> None:
+        is_step = any(step.name == site.name for step in self.unet.steps)
+        require(is_step, "a resnet, attention or resampler of the UNet as the site")
 
-    def generate(self, pairs: Sequence[Pair], site: Block, edit: Addition) -> Generated:
-        latents = self.denoise(*pairs[0], site, edit)
-        images = self.decoder(latents)
+    def generate(self, pairs: Sequence[Pair], site: Block, edit: Edit) -> Generated:
+        latents = self.denoise(pairs, site, edit)
+        images = self.decoder(latents.float() / self.generator.pipeline.vae.config.scaling_factor)
         finite = images.isfinite().flatten(1).all(1) & latents.isfinite().flatten(1).all(1)
-        return Generated(to_pixels((images / 2 + 0.5).clamp(0, 1)), finite)
+        return by_arm(Generated(to_pixels((images / 2 + 0.5).clamp(0, 1)), finite), len(edit))
 
-    def denoise(self, prompt: str, seed: int, site: Block, edit: Addition) -> Tensor:
-        sample = upload(self.generator.noise(seed)[0], self.generator.device) * self.noise_scale
-        if not self._conditioned or self._conditioned[0] != prompt:
-            self._conditioned = (prompt, *self._condition_aside(prompt, sample))
-        _, time, text = self._conditioned
-        if not self._passes or self._passes[0] != site.name:
-            self._passes = (site.name, Graphed(partial(self.unet, site.name)))
-        prediction = self._passes[1](
-            sample / self.input_divisor, time, text, as_grid(site.masked(edit.deltas[:, None], self.dtype))
-        )
-        return self.sample_factor * sample.float() + self.prediction_factor * prediction
+    def denoise(self, pairs: Sequence[Pair], site: Block, edit: Edit) -> Tensor:
+        """Each pair's arms in turn."""
+        generator, arms, scheduler = self.generator, len(edit), copy.deepcopy(self._scheduler)
+        noise, sources = generator.noises([seed for _, seed in pairs], arms)
+        latents: Tensor = upload(noise, generator.device) * scheduler.init_noise_sigma
+        options = generator.pipeline.prepare_extra_step_kwargs(sources, eta=0.0)
+        if not self._conditioned or self._conditioned[0] != [prompt for prompt, _ in pairs]:
+            self._conditioned = self._condition_aside([prompt for prompt, _ in pairs])
+        _, times, text = self._conditioned
+        is_edited, firings = False, 0
 
-    def _condition_aside(self, prompt: str, sample: Tensor) -> tuple[Tensor, Tensor]:
-        """The text encoders wait for their stream. On one of their own, the last unit's images go on meanwhile."""
+        def for_each_arm(x: Tensor) -> Tensor:
+            return x.repeat_interleave(arms, 0) if len(x) == len(text) else x
+
+        def visit(block_input: Tensor, output: Tensor) -> Tensor:
+            nonlocal is_edited, firings
+            firings += 1
+            if not site.steers(firings - 1):
+                return output
+            is_edited = True
+            return site.edited(for_each_arm(block_input), for_each_arm(output), edit)
+
+        for timestep, time in zip(scheduler.timesteps, times, strict=True):
+            x = scheduler.scale_model_input(latents, timestep)[:: 1 if is_edited else arms]
+            prediction = for_each_arm(self.unet(torch.cat([x] * (1 + self.is_guided)), time, text, site.name, visit))
+            if self.is_guided:
+                unprompted, prompted = prediction.chunk(2)
+                prediction = unprompted + generator.spec.guidance * (prompted - unprompted)
+            with _UploadsWithoutWaiting():
+                # Its dtype is that of the noise which the scheduler draws.
+                (latents, *_) = scheduler.step(
+                    prediction.to(self.dtype), timestep, latents, **options, return_dict=False
+                )
+        check_firings(site.name, firings, len(times))
+        return latents
+
+    def _condition_aside(self, prompts: list[str]) -> tuple[list[str], Tensor, Tensor]:
+        """The text encoders wait for their stream. On one of their own, the last batch's images go on meanwhile."""
         if not self._aside:
-            return self._condition(prompt, sample)
+            return prompts, *self._condition(prompts)
         main = torch.cuda.current_stream()
         with torch.cuda.stream(self._aside):
-            conditions = self._condition(prompt, sample)
+            conditions = self._condition(prompts)
         main.wait_stream(self._aside)
         for tensor in conditions:
             tensor.record_stream(main)
-        return conditions
+        return prompts, *conditions
 
-    def _condition(self, prompt: str, sample: Tensor) -> tuple[Tensor, Tensor]:
-        pipeline, size = self.generator.pipeline, self.generator.spec.size
-        unet = pipeline.unet
+    def _condition(self, prompts: list[str]) -> tuple[Tensor, Tensor]:
+        """The time's embedding as (pass, group, width), and each group's text. With guidance, empty texts lead."""
+        pipeline, size, device = self.generator.pipeline, self.generator.spec.size, self.generator.device
+        unet, timesteps = pipeline.unet, self._scheduler.timesteps.to(device)
         encoded = pipeline.encode_prompt(
-            prompt, device=sample.device, num_images_per_prompt=1, do_classifier_free_guidance=False
+            prompts, device=device, num_images_per_prompt=1, do_classifier_free_guidance=self.is_guided
         )
-        time = unet.time_embedding(unet.get_time_embed(sample, self.timestep.to(sample.device)))
+        text, *pooled = (
+            torch.cat([empty, own]) if self.is_guided else own
+            for own, empty in zip(encoded[::2], encoded[1::2], strict=True)
+        )
+        times = unet.time_embedding(unet.time_proj(timesteps).to(self.dtype))[:, None]
         if type(pipeline).__name__ == SDXL:
-            added = {"text_embeds": encoded[2], "time_ids": sample.new_tensor([[size, size, 0, 0, size, size]])}
-            time = time + unet.get_aug_embed(time, encoded[0], added)
-        return functional.silu(time), encoded[0]
+            frames = text.new_tensor([[size, size, 0, 0, size, size]] * len(text))
+            times = times + unet.get_aug_embed(times, text, {"text_embeds": pooled[0], "time_ids": frames})
+        return functional.silu(times), text

@@ -1,5 +1,6 @@
 """Replay a stage as one CUDA graph, where launching its kernels from Python would take longer than running them."""
 
+import warnings
 from collections.abc import Callable
 
 import torch
@@ -34,3 +35,17 @@ class Graphed:
         with torch.cuda.graph(graph, stream=torch.cuda.Stream(), capture_error_mode="thread_local"):
             output = self.function(*inputs)
         return inputs, graph, output
+
+
+def waits_for_device(function: Callable[[], object]) -> bool:
+    """For a function that has been seen to run."""
+    mode = torch.cuda.get_sync_debug_mode()
+    with warnings.catch_warnings(action="ignore"):
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            function()
+        except RuntimeError:
+            return True
+        finally:
+            torch.cuda.set_sync_debug_mode(mode)
+    return False

@@ -33,9 +33,9 @@ def channel_sums(x, bias, other, partial, rows, channels, rows_per_part, ROWS: t
     tl.store(out + channels, tl.sum(squares, 0), channel < channels)
 
 
-@triton.jit(do_not_specialize=["rows", "parts", "group_size"])
+@triton.jit(do_not_specialize=["rows", "parts", "group_size", "images_per_shift"])
 def group_affine(
-    partial, shift, weight, bias, affine, rows, channels, parts, group_size, eps,
+    partial, shift, weight, bias, affine, rows, channels, parts, group_size, images_per_shift, eps,
     PARTS: tl.constexpr, GROUP: tl.constexpr,
 ):  # fmt: skip
     """The slope and intercept, as (image, 2, channel), that normalise x + shift."""
@@ -47,7 +47,7 @@ def group_affine(
     inside = (part < parts)[:, None] & in_group[None, :]
     mean = tl.sum(tl.load(at, inside, 0), 0) / rows
     variance = tl.sum(tl.load(at + channels, inside, 0), 0) / rows - mean * mean
-    offset = tl.load(shift + channel, in_group, 0)
+    offset = tl.load(shift + image // images_per_shift * channels + channel, in_group, 0)
     group_mean = tl.sum(mean + offset) / group_size
     distance = tl.where(in_group, mean + offset - group_mean, 0)
     group_variance = tl.sum(variance + distance * distance) / group_size
@@ -74,6 +74,7 @@ def apply_affine(x, affine, out, rows, channels, gain, SILU: tl.constexpr, ROWS:
 
 @triton.jit(do_not_specialize=["rows"])
 def add_layer_norm(x, delta, total, out, weight, bias, rows, channels, eps, ROWS: tl.constexpr, CHANNELS: tl.constexpr):
+    """With no bias it is an RMS norm."""
     row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
     channel = tl.arange(0, CHANNELS)
     inside = (row < rows)[:, None] & (channel < channels)[None, :]
@@ -83,11 +84,13 @@ def add_layer_norm(x, delta, total, out, weight, bias, rows, channels, eps, ROWS
         values += tl.load(delta + at, inside, 0).to(tl.float32)
     if total is not None:
         tl.store(total + at, values, inside)
-    centred = tl.where(inside, values - (tl.sum(values, 1) / channels)[:, None], 0)
-    normed = centred * tl.rsqrt(tl.sum(centred * centred, 1) / channels + eps)[:, None]
-    slope = tl.load(weight + channel, channel < channels).to(tl.float32)
-    intercept = tl.load(bias + channel, channel < channels).to(tl.float32)
-    tl.store(out + at, normed * slope[None, :] + intercept[None, :], inside)
+    if bias is not None:
+        values = tl.where(inside, values - (tl.sum(values, 1) / channels)[:, None], 0)
+    values *= tl.rsqrt(tl.sum(values * values, 1) / channels + eps)[:, None]
+    values *= tl.load(weight + channel, channel < channels).to(tl.float32)[None, :]
+    if bias is not None:
+        values += tl.load(bias + channel, channel < channels).to(tl.float32)[None, :]
+    tl.store(out + at, values, inside)
 
 
 @triton.jit
@@ -171,3 +174,42 @@ def deformable_attention(
                 total += tl.load(values + at, inside, 0).to(tl.float32) * (weight * share)
     at = (image * queries + query)[:, None] * (HEADS * DEPTH) + channel
     tl.store(out + at, total / mass, wanted[:, None])
+
+
+@triton.jit(do_not_specialize=["pairs", "room", "window"])
+def attend_to_cache(
+    query, key, value, keys, values, starts, column, out, pairs, room, window, scale, softcap,
+    query_row, query_head, key_row, key_head, value_row, value_head,
+    GROUP: tl.constexpr, DEPTH: tl.constexpr, TILE: tl.constexpr, TOKENS: tl.constexpr,
+):  # fmt: skip
+    """One new token for each (head, row). Its key and value are written to the cache, at `column`."""
+    head, row, heads = tl.program_id(0), tl.program_id(1).to(tl.int64), tl.num_programs(0)
+    channel, end = tl.arange(0, TILE), tl.load(column).to(tl.int32)
+    deep = channel < DEPTH
+    asked = tl.load(query + row * query_row + head * query_head + channel, deep, 0).to(tl.float32) * scale
+    new_key = tl.load(key + row * key_row + head // GROUP * key_head + channel, deep, 0)
+    new_value = tl.load(value + row * value_row + head // GROUP * value_head + channel, deep, 0)
+    base = (row * heads + head) // GROUP * room * DEPTH
+    tl.store(keys + base + end * DEPTH + channel, new_key, deep & (head % GROUP == 0))
+    tl.store(values + base + end * DEPTH + channel, new_value, deep & (head % GROUP == 0))
+    # The new token is not read back, as another head of its group may be the one that writes it.
+    peak, mass = _capped(tl.sum(asked * new_key.to(tl.float32)), softcap), 1.0
+    total = new_value.to(tl.float32)
+    first = tl.maximum(tl.load(starts + row % pairs).to(tl.int32), end - window + 1)
+    for start in range(first, end, TOKENS):
+        token = start + tl.arange(0, TOKENS)
+        at, inside = base + token[:, None] * DEPTH + channel[None, :], (token < end)[:, None] & deep[None, :]
+        logits = _capped(tl.sum(tl.load(keys + at, inside, 0).to(tl.float32) * asked[None, :], 1), softcap)
+        logits = tl.where(token < end, logits, float("-inf"))
+        higher = tl.maximum(peak, tl.max(logits))
+        weights, fade = tl.exp(logits - higher), tl.exp(peak - higher)
+        total = total * fade + tl.sum(tl.load(values + at, inside, 0).to(tl.float32) * weights[:, None], 0)
+        peak, mass = higher, mass * fade + tl.sum(weights)
+    tl.store(out + (row * heads + head) * DEPTH + channel, total / mass, deep)
+
+
+@triton.jit
+def _capped(logits, softcap):
+    if softcap is not None:
+        logits = softcap * (2 / (1 + tl.exp(-2 * logits / softcap)) - 1)
+    return logits

@@ -73,24 +73,24 @@ def _channel_sums(kernels: Any, x: Tensor, bias: Tensor | None = None, other: Te
 def group_norm(
     x: Tensor, norm: Any, *, shift: Tensor | None = None, silu: bool = True, scale: float = 1, gain: float = 1
 ) -> Tensor:
-    """gain x SiLU(norm((x + shift) / scale)), for a float32 `shift` by channel."""
-    eps = norm.eps * scale**2
+    """gain x SiLU(norm((x + shift) / scale)), for a float32 `shift` by channel, or by group of images too."""
+    eps, (images, channels, height, width) = norm.eps * scale**2, x.shape
+    shift = shift if shift is None else shift.view(-1, channels)
     if not (kernels := kernels_for(x)):
-        shifted = x if shift is None else x.float() + shift[:, None, None]
+        shifted = x if shift is None else x + shift.repeat_interleave(images // len(shift), 0)[:, :, None, None]
         normed = functional.group_norm(shifted.float(), norm.num_groups, norm.weight.float(), norm.bias.float(), eps)
         normed = functional.silu(normed, inplace=True) if silu else normed
         return (normed if gain == 1 else normed.mul_(gain)).to(x.dtype)
     x = channels_last(x)
-    images, channels, height, width = x.shape
     rows, group = height * width, channels // norm.num_groups
     partial = getattr(x, "channel_sums", None)
     partial = _channel_sums(kernels, x) if partial is None else partial
     affine = x.new_empty((images, 2, channels), dtype=torch.float32)
-    shift = partial.new_zeros(channels) if shift is None else shift
+    shift = partial.new_zeros(1, channels) if shift is None else shift
     out = torch.empty_like(x)
     kernels.group_affine[norm.num_groups, images](
-        partial, shift, norm.weight, norm.bias, affine, rows, channels, partial.shape[1], group, eps,
-        PARTS=STATISTIC_PARTS, GROUP=16 if group <= 16 else max(128, power_of_two(group)), num_warps=8,
+        partial, shift, norm.weight, norm.bias, affine, rows, channels, partial.shape[1], group, images // len(shift),
+        eps, PARTS=STATISTIC_PARTS, GROUP=16 if group <= 16 else max(128, power_of_two(group)), num_warps=8,
     )  # fmt: skip
     grid = (_blocks(rows, ROWS), _blocks(channels, CHANNELS), images)
     kernels.apply_affine[grid](x, affine, out, rows, channels, float(gain), silu, ROWS, CHANNELS)
@@ -118,13 +118,26 @@ def layer_norm(x: Tensor, norm: Any, dtype: torch.dtype, delta: Tensor | None = 
         )
     assert x.is_contiguous() or not keep
     x, delta = x.contiguous(), delta if delta is None else delta.contiguous()
+    total = x if keep and delta is not None else None
+    return _row_norm(kernels, x, delta, total, dtype, norm.weight, norm.bias, norm.eps)
+
+
+def rms_norm(x: Tensor, gain: Tensor, eps: float) -> Tensor:
+    """For a float32 `gain`."""
+    if not (kernels := kernels_for(x)):
+        return functional.rms_norm(x.float(), gain.shape, gain, eps).to(x.dtype)
+    return _row_norm(kernels, x.contiguous(), None, None, x.dtype, gain, None, eps)
+
+
+def _row_norm(
+    kernels: Any, x: Tensor, delta: Any, total: Any, dtype: torch.dtype, weight: Tensor, bias: Any, eps: float
+) -> Tensor:
     channels = x.shape[-1]
     rows, block = x.numel() // channels, power_of_two(channels)
     rows_at_once = max(1, LAYER_NORM_TILE // block)
     out = torch.empty_like(x, dtype=dtype)
-    total = x if keep and delta is not None else None
     kernels.add_layer_norm[(_blocks(rows, rows_at_once),)](
-        x, delta, total, out, norm.weight, norm.bias, rows, channels, norm.eps, rows_at_once, block
+        x, delta, total, out, weight, bias, rows, channels, eps, rows_at_once, block
     )
     return out
 

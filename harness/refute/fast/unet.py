@@ -1,5 +1,9 @@
-"""One pass of the UNet for all the arms of a (prompt, seed). Up to the steered block the batch is one image."""
+"""One pass of the UNet. Images come in groups, which share a prompt and differ only in their arm.
 
+Until the first edit, each group is one image.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +13,6 @@ from torch import Tensor
 from refute.fast import ops, require
 from refute.fast.convolutions import Convolution, Resnet, Upsampler, as_tokens, like_grid
 from refute.fast.layers import Dense
-from refute.models.generators.hooks import check_firings
 
 PLAIN_BLOCKS = {"DownBlock2D", "CrossAttnDownBlock2D", "UNetMidBlock2DCrossAttn", "UpBlock2D", "CrossAttnUpBlock2D"}
 
@@ -37,8 +40,9 @@ class _TransformerBlock:
         stock, dtype = self.stock, self.dtype
         normed = ops.layer_norm(stream, stock.norm1, dtype, delta, keep=True)
         delta = self.self_out(ops.self_attention(self.qkv(normed), stock.attn1.heads))
+        queries = self.query(ops.layer_norm(stream, stock.norm2, dtype, delta, keep=True))
         # Every arm reads the same text, so their patches are one long sequence of queries.
-        queries = self.query(ops.layer_norm(stream, stock.norm2, dtype, delta, keep=True)).flatten(0, 1)[None]
+        queries = queries.view(len(text), -1, queries.shape[2])
         keys, values = self.text_kv(text).chunk(2, -1)
         delta = self.text_out(ops.attention(queries, keys, values, stock.attn2.heads)).view_as(stream)
         return self.narrow(ops.gated_gelu(self.widen(ops.layer_norm(stream, stock.norm3, dtype, delta, keep=True))))
@@ -99,20 +103,25 @@ class UNet:
         for index, sampler in enumerate(getattr(block, "upsamplers", None) or []):
             self.steps.append(_Step(f"{name}.upsamplers.{index}", Upsampler(sampler, self.dtype)))
 
-    def __call__(self, site: str, sample: Tensor, time: Tensor, text: Tensor, addition: Tensor) -> Tensor:
-        """The prediction for each arm, in float32."""
-        x, firings = ops.channels_last(sample), 0
-        skips: list[Tensor] = []
+    def __call__(
+        self, x: Tensor, time: Tensor, text: Tensor, site: str, visit: Callable[[Tensor, Tensor], Tensor]
+    ) -> Tensor:
+        """The prediction. `visit` takes the site's input and output, and may give more images than it was given."""
+        x, skips = ops.channels_last(x), list[Tensor]()
         for step in self.steps:
-            if step.takes_skip:
-                x = torch.cat([x.permute(0, 2, 3, 1), skips.pop().expand(len(x), -1, -1, -1)], -1).permute(0, 3, 1, 2)
+            given = _joined(x, skips.pop(), len(text)) if step.takes_skip else x
             if isinstance(step.layer, Convolution):
-                x = step.layer(x)
+                x = step.layer(given)
             else:
-                x = step.layer(x, time if isinstance(step.layer, Resnet) else text)
+                x = step.layer(given, time if isinstance(step.layer, Resnet) else text)
             if step.name == site:
-                x, firings = ops.channels_last(addition + x), firings + 1
+                x = ops.channels_last(visit(given, x))
             if step.leaves_skip:
-                skips.append(x.permute(0, 2, 3, 1))
-        check_firings(site, firings, 1)
+                skips.append(x)
         return self.out.in_float32(ops.group_norm(x, self.stock.conv_norm_out))
+
+
+def _joined(x: Tensor, skip: Tensor, groups: int) -> Tensor:
+    """Channel after channel. A skip from before the first edit has one image for each group."""
+    own, other = (torch.unflatten(part.permute(0, 2, 3, 1), 0, (groups, -1)) for part in (x, skip))
+    return torch.cat([own, other.expand(*own.shape[:2], -1, -1, -1)], -1).flatten(0, 1).permute(0, 3, 1, 2)

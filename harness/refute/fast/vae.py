@@ -33,8 +33,7 @@ class _Attention:
 class Decoder:
     def __init__(self, vae: Any, dtype: torch.dtype) -> None:
         stock = vae.decoder
-        require(vae.config.latents_mean is None and vae.config.latents_std is None, "latents with one scale")
-        self.dtype, self.latent_scale = dtype, vae.config.scaling_factor
+        self.dtype = dtype
         self.zoom = 2 ** (len(stock.up_blocks) - 1)
         scale = self.scale = HALF_SCALE if dtype == torch.float16 else 1.0
         entry = [layer for layer in (vae.post_quant_conv, stock.conv_in) if layer is not None]
@@ -50,12 +49,12 @@ class Decoder:
         self.norm, self.out = stock.conv_norm_out, Convolution(stock.conv_out, dtype)
 
     def __call__(self, latents: Tensor) -> Tensor:
-        """Images from -1 to 1, in float32."""
+        """As the VAE's own `decode`, but in float32."""
         at_once = max(1, PIXELS_AT_ONCE // (latents.shape[-1] * self.zoom) ** 2)
         return torch.cat([self._decode(part) for part in latents.split(at_once)])
 
     def _decode(self, latents: Tensor) -> Tensor:
-        x = ops.channels_last((latents.float() * (self.scale / self.latent_scale)).to(self.dtype))
+        x = ops.channels_last((latents.float() * self.scale).to(self.dtype))
         for layer in self.layers:
             x = layer(x)
         return self.out.in_float32(ops.group_norm(x, self.norm, scale=self.scale))

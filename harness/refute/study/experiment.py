@@ -56,6 +56,14 @@ def rounded(rows: list[list[float]], index: int = 0) -> list[float]:
     return [round(row[index], SCORE_DECIMALS) for row in rows]
 
 
+def by_arms(orders: Iterable[Order]) -> dict[tuple[Arm, ...], list[tuple[str, int]]]:
+    """The distinct pairs that are to be made in each set of arms."""
+    found: dict[tuple[Arm, ...], dict[tuple[str, int], None]] = {}
+    for prompt, seed, arms in orders:
+        found.setdefault(tuple(arms), {})[prompt, seed] = None
+    return {arms: list(pairs) for arms, pairs in found.items()}
+
+
 def in_groups(units: Sequence[Unit], outputs: int) -> list[Sequence[Unit]]:
     """As many whole units in each as have no more than this many outputs, and at least one."""
     together = max(1, outputs // len(units[0].outputs))

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from refute.base.pictures import Crop, Detection, decode_png
-from refute.compute.jobs import Detect, Generate, Score
+from refute.compute.jobs import Detect, Generate, Score, even_batch
 from refute.models.arms import Arm
 from refute.plan.images import BOX_COLUMNS, ImagePlan
-from refute.study.experiment import SENSITIVITY, Columns, Experiment, Order, Unit, in_groups, rounded
+from refute.study.experiment import SENSITIVITY, Columns, Experiment, Order, Unit, by_arms, in_groups, rounded
 
 AUDIT_IMAGES = 4
 ZOOMED = "zoomed baselines"
@@ -26,11 +26,18 @@ class ImageExperiment(Experiment):
         return units
 
     def _jobs(self, orders: Sequence[Order]) -> list[Generate]:
-        return [Generate(self._context, self.setup, ((prompt, seed),), tuple(arms)) for prompt, seed, arms in orders]
+        """Where there are few arms, as in calibration, several pairs share a batch."""
+        jobs = []
+        for arms, pairs in by_arms(orders).items():
+            size = even_batch(len(pairs), max(1, (self.batch or 1) // len(arms)))
+            groups = [tuple(pairs[start : start + size]) for start in range(0, len(pairs), size)]
+            jobs += [Generate(self._context, self.setup, group, arms, spare=size - len(group)) for group in groups]
+        return jobs
 
     def _audit_pairs(self) -> tuple[tuple[str, int], ...]:
         assert self.plan.calibration
-        return (self.plan.calibration.pairs()[0],)
+        pairs = self.plan.calibration.pairs()
+        return pairs[0], pairs[-1]
 
     def first_made(self, unit: Unit, target: Arm) -> float:
         return self.session.store.image_path(unit.outputs[target.name]).stat().st_mtime

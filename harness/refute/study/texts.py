@@ -1,6 +1,5 @@
 """An experiment whose outputs are a language model's texts, or its logits."""
 
-from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
@@ -9,12 +8,10 @@ from refute.compute.jobs import Generate, ScoreTexts
 from refute.models.arms import Arm
 from refute.plan.text import TextPlan
 from refute.rules.table import GATED_ARMS
-from refute.study.experiment import PILOT, TEST, Columns, Experiment, Order, Unit, in_groups, rounded
+from refute.study.experiment import PILOT, TEST, Columns, Experiment, Order, Unit, by_arms, in_groups, rounded
 
-# The most rows and tokens in a batch. Tokens bound the key-value cache, and a CPU gains nothing from more rows.
-CPU_BATCH, GPU_BATCH = (256, 16_384), (16_384, 32_768)
-# A guess, so that no tokenizer is needed.
-CHARACTERS_A_TOKEN = 3
+# A CPU gains nothing from a larger batch.
+CPU_BATCH = 256
 SCORED_AT_ONCE = 512
 
 
@@ -41,20 +38,16 @@ class TextExperiment(Experiment):
 
     def _jobs(self, orders: Sequence[Order]) -> list[Generate]:
         """Several pairs to a job, as a small batch mostly waits for weights. Sorted, so that there is less padding."""
-        spec = self.plan.model
-        most_rows, most_tokens = CPU_BATCH if self.session.settings.device_type == "cpu" else GPU_BATCH
-        batches: dict[tuple[Arm, ...], list[list[tuple[str, int]]]] = defaultdict(lambda: [[]])
-        for prompt, seed, arms in sorted(orders, key=lambda order: len(order[0])):
-            rows = min(spec.batch, most_rows, most_tokens // (1 + len(prompt) // CHARACTERS_A_TOKEN + spec.new_tokens))
-            groups = batches[tuple(arms)]
-            if len(groups[-1]) >= max(1, rows // len(arms)):
-                groups.append([])
-            groups[-1].append((prompt, seed))
-        return [
-            Generate(self._context, self.setup, tuple(pairs), arms, () if spec.new_tokens else self._answers(pairs))
-            for arms, groups in batches.items()
-            for pairs in groups
-        ]
+        spec, jobs = self.plan.model, []
+        rows = min(spec.batch, CPU_BATCH) if self.session.settings.device_type == "cpu" else spec.batch
+        for arms, pairs in by_arms(sorted(orders, key=lambda order: len(order[0]))).items():
+            size = max(1, rows // len(arms))
+            for start in range(0, len(pairs), size):
+                group = tuple(pairs[start : start + size])
+                jobs.append(
+                    Generate(self._context, self.setup, group, arms, () if spec.new_tokens else self._answers(group))
+                )
+        return jobs
 
     def _answers(self, pairs: Sequence[tuple[str, int]]) -> tuple[tuple[str, str], ...]:
         return tuple(self.plan.answers_to(prompt) for prompt, _ in pairs)
@@ -62,7 +55,7 @@ class TextExperiment(Experiment):
     def _audit_pairs(self) -> tuple[tuple[str, int], ...]:
         """Of different lengths, so that padding is audited too."""
         ordered = sorted(self.plan.reference.pairs(), key=lambda pair: len(pair[0]))
-        return ordered[0], ordered[len(ordered) // 2]
+        return ordered[0], ordered[-1]
 
     def whole_columns(self, units: Sequence[Unit], phase: str) -> Columns:
         columns: Columns = {"whole": self._scores(self.plan.first_scorer, units, phase)}

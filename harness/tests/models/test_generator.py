@@ -52,7 +52,7 @@ def test_each_arm_is_the_image_that_the_pipeline_makes_alone_with_a_hook(models,
     generator = helpers.generator(models, name, steps=steps, guidance=guidance)
     steering = helpers.steering(generator, at_steps=at_steps)
     expected = by_hand(models, name, steering[1].deltas[2], steps, guidance, at_steps or range(steps))
-    for path in [generator] if steps > 1 else [generator, FastGenerator(generator)]:
+    for path in (generator, FastGenerator(generator)):
         pixels = path.generate([("a dog", 7)], *steering).outputs
         assert grey_gap(pixels[2], expected).max() <= 1
         assert grey_gap(pixels[2], expected).mean() < 0.01
@@ -78,7 +78,7 @@ def test_the_fast_path_steers_other_blocks_alike(generator, site):
 @pytest.mark.parametrize("site", ["mid_block", "down_blocks.1", "mid_block.attentions.0.transformer_blocks.0"])
 def test_the_stock_path_serves_blocks_that_the_fast_one_does_not(generator, site):
     with pytest.raises(Unsupported):
-        FastGenerator(generator).check_site(site)
+        FastGenerator(generator).check_site(helpers.steering(generator, site)[0])
     pixels = generator.generate([("a cat", 1)], *helpers.steering(generator, site)).outputs
     assert grey_gap(pixels[1], pixels[0]).mean() > 0.05
 
@@ -133,7 +133,7 @@ def test_trap_noise_is_the_same_in_every_position_and_batch(models, steps):
 
 def test_trap_noise_is_drawn_on_the_cpu_in_float32_whatever_the_precision(models):
     expected = torch.randn(1, 4, 16, 16, generator=torch.Generator("cpu").manual_seed(3))
-    assert torch.equal(helpers.generator(models, precision="float16").noise(3)[0], expected.half())
+    assert torch.equal(helpers.generator(models, precision="float16").noises([3], 1)[0], expected.half())
 
 
 def test_trap_images_are_the_same_with_the_watermark_package(generator, models, monkeypatch):
@@ -174,4 +174,4 @@ def test_half_precision_decodes_a_vae_that_overflows_float16(generator):
     latents = torch.randn(1, 4, 8, 8, generator=torch.Generator().manual_seed(0))
     exact = vae.half().float().decode(latents / vae.config.scaling_factor).sample
     assert not vae.half().decode(latents.half() / vae.config.scaling_factor).sample.isfinite().all()
-    assert 127.5 * (Decoder(vae, torch.float16)(latents) - exact).abs().max() < 1
+    assert 127.5 * (Decoder(vae, torch.float16)(latents / vae.config.scaling_factor) - exact).abs().max() < 1

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from refute.fast import ops, swin
+from refute.fast import attention, ops, swin
 
 pytest.importorskip("triton")
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -63,6 +63,34 @@ def test_layer_norm(agree, add, keep):
     def operation():
         stream = x.clone()
         return ops.layer_norm(stream, layer, torch.float16, delta if add else None, keep=keep), stream
+
+    agree(operation)
+
+
+def test_group_norm_with_a_shift_for_each_group_of_images(agree):
+    x, shift, layer = half(6, 16, 5, 5), half(2, 16).float(), norm(16, num_groups=4)
+    agree(lambda: ops.group_norm(x, layer, shift=shift))
+
+
+def test_rms_norm(agree):
+    x, gain = half(2, 11, 96) + 2, half(96).float()
+    agree(lambda: ops.rms_norm(x, gain, 1e-6))
+
+
+@pytest.mark.parametrize(("key_heads", "depth", "window", "softcap"), [(4, 64, None, None), (2, 80, 19, 1.5)])
+def test_attention_of_new_tokens_to_the_cache(agree, key_heads, depth, window, softcap):
+    passes = {40: (2, 40), 41: (4, 1), 42: (4, 1)}
+    inputs = {
+        end: [half(rows, count, heads, depth).transpose(1, 2) for heads in (4, key_heads, key_heads)]
+        for end, (rows, count) in passes.items()
+    }
+
+    def operation():
+        cache, results = attention.KeyValueCache(torch.tensor([0, 33], device=DEVICE), [2], [window], 48), []
+        for end, parts in inputs.items():
+            cache.move_to(end)
+            results.append(cache.attend("layer", *parts, 0.1, softcap))
+        return results
 
     agree(operation)
 

@@ -5,6 +5,7 @@ import shutil
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -14,6 +15,7 @@ from scipy import stats
 from torch.nn.functional import normalize
 
 from refute.base.errors import ExperimentError
+from refute.fast import attention
 from refute.fast import language as fast
 from refute.models.arms import BASELINE, Arm
 from refute.models.edits.addition import Addition
@@ -47,7 +49,7 @@ def test_trap_padded_batches_give_the_text_of_stock_generate_with_a_hook(languag
     model, tokenizer = by_hand.load(language_models / name)
     expected = [by_hand.sample(model, tokenizer, *pair, 1, delta) for delta in DELTAS for pair in PAIRS]
     assert expected[:4] != expected[4:]
-    for path in [generator] if name == "mamba" else [generator, fast.FastLanguageModel(generator)]:
+    for path in [generator] if name in ("bloom", "mamba") else [generator, fast.FastLanguageModel(generator)]:
         assert texts(generator, path, PAIRS, site) == expected
 
 
@@ -249,19 +251,30 @@ def test_trap_half_precision_does_not_round_the_logits(language_models):
     assert (logits != logits.bfloat16()).float().mean() > 0.9
 
 
-def lost_prefix(prefix, self, batch, arms):
-    return prefix(self, batch._replace(tokens=batch.tokens.roll(1, 0)), arms)
+def lost_padding(seen, self, count, window):
+    return seen(SimpleNamespace(starts=0 * self.starts, end=self.end), count, window)
 
 
-def stale_values(update, self, keys, values, *rest, **options):
-    return update(self, keys, values * (not self.buffers), *rest, **options)
+def stale_values(attend, self, module, query, key, value, *rest):
+    return attend(self, module, query, key, value * (query.shape[2] > 1), *rest)
+
+
+def rows_mixed_up(shared, blocks, kept, sources):
+    return shared(blocks, kept, sources.roll(1))
+
+
+def tanh_activations(fuse, model):
+    model.transformer.h[2].mlp.act.forward = torch.tanh
 
 
 @pytest.mark.parametrize(
     ("plan", "owner", "name", "broken"),
     [
-        (logit_plan, fast.FastLanguageModel, "_prefix", lost_prefix),
-        (sampled_plan, fast._PreallocatedLayer, "update", stale_values),
+        (logit_plan, attention.KeyValueCache, "_seen", lost_padding),
+        (logit_plan, Knockout, "touches", lambda _, self, columns: columns.start > 0),
+        (sampled_plan, attention.KeyValueCache, "attend", stale_values),
+        (sampled_plan, fast, "shared", rows_mixed_up),
+        (sampled_plan, fast, "fuse_layers", tanh_activations),
     ],
 )
 def test_a_broken_fast_path_gives_way_to_the_stock_one(study, language_models, monkeypatch, plan, owner, name, broken):

@@ -84,6 +84,10 @@ class Edit(ABC):
         """Equal for arms that do the same, which are then made once."""
         return arm._replace(name=BASELINE.name)
 
+    def touches(self, columns: slice) -> bool:
+        """False only if no arm changes any of these."""
+        return True
+
     @abstractmethod
     def __len__(self) -> int: ...
 

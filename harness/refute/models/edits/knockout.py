@@ -22,6 +22,8 @@ class Knockout(Edit):
     replacements: Tensor
     # (arm, 1, 1)
     doses: Tensor
+    # (width,), on the CPU: whether any arm changes the column.
+    touched: Tensor
 
     @classmethod
     def of(cls, arms: Sequence[Arm], basis: Basis, intervention: TextIntervention) -> Self:
@@ -30,7 +32,11 @@ class Knockout(Edit):
         replacements = {"zero": 0 * mean, "mean": mean, "resample": basis.reference}[str(intervention.ablation)]
         columns = torch.stack([basis.columns(arm) for arm in arms])
         directions = normalize(torch.stack([basis.direction(arm._replace(units=())) for arm in arms]))
-        return cls(columns.to(mean), directions.to(mean), replacements, mean.new_tensor([[[arm.dose]] for arm in arms]))
+        doses, touched = mean.new_tensor([[[arm.dose]] for arm in arms]), columns.any(0) | directions.any(0)
+        return cls(columns.to(mean), directions.to(mean), replacements, doses, touched)
+
+    def touches(self, columns: slice) -> bool:
+        return bool(self.touched[columns].any())
 
     def __len__(self) -> int:
         return len(self.columns)

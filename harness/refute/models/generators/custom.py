@@ -99,9 +99,8 @@ class CustomGenerator:
         see(pairs[0], self.flat[None], self.flat[None])
 
     def generate(self, pairs: Sequence[Pair], site: _Update, edit: Edit) -> Generated:
-        (pair,) = pairs
         updates = edit.change(torch.zeros(1).expand(len(edit), 1, len(self.flat)))[:, 0]
-        images = torch.stack([self._image(pair, update) for update in updates])
+        images = torch.stack([self._image(pair, update) for update in updates for pair in pairs])
         # Diffusers turns a NaN into black, and so does its safety checker an image that it rejects.
         return Generated(images, images.flatten(1).any(1))
 

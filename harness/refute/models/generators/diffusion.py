@@ -33,6 +33,11 @@ def to_pixels(unit_range: Tensor) -> Tensor:
     return (unit_range.float() * 255).round().to(torch.uint8).permute(0, 2, 3, 1).contiguous()
 
 
+def by_arm(generated: Generated, arms: int) -> Generated:
+    """From the order in which a pipeline takes images, each pair's arms in turn."""
+    return Generated(*(torch.unflatten(part, 0, (-1, arms)).transpose(0, 1).flatten(0, 1) for part in generated))
+
+
 class DiffusionGenerator:
     locate = staticmethod(diffusion_sites.locate)
 
@@ -68,17 +73,19 @@ class DiffusionGenerator:
     def describe(self, site: Block, pair: Pair) -> dict[str, Any]:
         return {}
 
-    def noise(self, seed: int) -> tuple[Tensor, torch.Generator]:
-        """The same on every device, with the generator from which later steps go on drawing."""
-        generator = torch.Generator("cpu").manual_seed(seed)
-        shape = (1, self.pipeline.vae.config.latent_channels, self.latent_side, self.latent_side)
-        noise = torch.randn(shape, generator=generator, dtype=torch.float32).to(self.dtype)
+    def noises(self, seeds: Sequence[int], copies: int) -> tuple[Tensor, list[torch.Generator]]:
+        """The same on every device, with the generators from which later steps go on drawing.
+
+        Each image has its own: a shared one would give each position in the batch other noise.
+        """
+        generators = [torch.Generator("cpu").manual_seed(seed) for seed in seeds for _ in range(copies)]
+        shape = (self.pipeline.vae.config.latent_channels, self.latent_side, self.latent_side)
+        noise = torch.stack([torch.randn(shape, generator=one, dtype=torch.float32) for one in generators])
         if self.family.packing > 1:
             noise = as_tokens(torch.pixel_unshuffle(noise, self.family.packing))
-        return noise, generator
+        return noise.to(self.dtype), generators
 
     def generate(self, pairs: Sequence[Pair], site: Block, edit: Edit) -> Generated:
-        ((prompt, seed),) = pairs
         finite: list[Tensor] = []
 
         def steer(block_input: Tensor, output: Tensor, at_pass: int) -> Tensor:
@@ -88,8 +95,10 @@ class DiffusionGenerator:
             finite.append(inputs[0].isfinite().flatten(1).all(1) & output.isfinite().flatten(1).all(1))
 
         with hooked(self.pipeline, site, steer), self.pipeline.vae.decoder.register_forward_hook(note_finite):
-            images = self._run([prompt] * (len(edit) if site.reads_text else 1), [seed] * len(edit))
-        return Generated(to_pixels(images), torch.cat(finite))
+            # Arms that differ in the text encoder each need their own pass through it.
+            each = len(edit) if site.reads_text else 1
+            images = self._run([pair for pair in pairs for _ in range(each)], len(edit) // each)
+        return by_arm(Generated(to_pixels(images), torch.cat(finite)), len(edit))
 
     def observe(self, pairs: Sequence[Pair], site: Block, see: Observer) -> None:
         at_once = min(OBSERVED_AT_ONCE, max(1, OBSERVED_AT_ONCE * 512**2 // self.spec.size**2))
@@ -119,16 +128,15 @@ class DiffusionGenerator:
             getattr(self.pipeline, site.component).register_forward_pre_hook(note_padding, with_kwargs=True),
             hooked(self.pipeline, site, visit),
         ):
-            self._run([prompt for prompt, _ in pairs], [seed for _, seed in pairs])
+            self._run(pairs, 1)
 
-    def _run(self, prompts: list[str], seeds: list[int]) -> Tensor:
-        # One generator for each image: a shared one would give each position in the batch other noise.
-        noises, generators = zip(*map(self.noise, seeds), strict=True)
+    def _run(self, pairs: Sequence[Pair], copies: int) -> Tensor:
+        noise, generators = self.noises([seed for _, seed in pairs], copies)
         images: Tensor = self.pipeline(
-            prompts,
-            num_images_per_prompt=len(seeds) // len(prompts),
-            latents=torch.cat(noises).to(self.device),
-            generator=list(generators),
+            [prompt for prompt, _ in pairs],
+            num_images_per_prompt=copies,
+            latents=noise.to(self.device),
+            generator=generators,
             height=self.spec.size,
             width=self.spec.size,
             num_inference_steps=self.spec.steps,

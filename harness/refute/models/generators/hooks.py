@@ -50,10 +50,10 @@ class Block:
 
     def edited(self, block_input: Tensor, output: Tensor, edit: Edit) -> Tensor:
         steered = output.clone()
-        # With guidance the batch is doubled, and both halves are steered.
-        for before, half in zip(block_input.split(len(edit)), steered.split(len(edit)), strict=True):
-            change = self.masked(edit.change(as_tokens(half), block_input=as_tokens(before)), output.dtype)
-            half.add_(as_grid(change) if half.ndim == 4 else change)
+        # Each pair has all its arms in turn. With guidance it comes twice, and both are steered.
+        for before, arms in zip(block_input.split(len(edit)), steered.split(len(edit)), strict=True):
+            change = self.masked(edit.change(as_tokens(arms), block_input=as_tokens(before)), output.dtype)
+            arms.add_(as_grid(change) if arms.ndim == 4 else change)
         return steered
 
 

@@ -1,7 +1,6 @@
 """Any causal language model in transformers, through the stock `generate`, with forward hooks."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from inspect import signature
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -30,6 +29,9 @@ OBSERVED_TOKENS_AT_ONCE = 2048
 RESAMPLING_STEP = -1
 # A constant added to every column counts as ignored if it moves the output this much less than a random vector.
 IGNORED_SHARE = 0.1
+# For estimates of memory: what a token takes while it passes an MLP, in widths, and the copies of logits that a
+# step may hold.
+MLP_WIDTHS, LOGIT_COPIES = 16, 6
 
 
 class Batch(NamedTuple):
@@ -40,6 +42,13 @@ class Batch(NamedTuple):
     # These two go on through the new tokens.
     edited: Tensor
     draws: Tensor
+
+
+def edited_stream(edit: Edit, edited: Tensor, draws: Tensor, columns: slice, given: Tensor, stream: Tensor) -> Tensor:
+    """`edited` and `draws` are a `Batch`'s, at the positions of this pass."""
+    before, by_arm = (part.reshape(len(edit), -1, part.shape[2]) for part in (given, stream))
+    change = edit.change(by_arm, columns, draws.flatten(), before) * edited.reshape(-1, 1)
+    return (by_arm + change.to(stream.dtype)).view(stream.shape)
 
 
 class LanguageModel:
@@ -57,10 +66,7 @@ class LanguageModel:
         if self.dtype != torch.float32:
             # GPT-2's logits lie near -120, where bfloat16 moves in steps of 0.5.
             head = self.model.get_output_embeddings()
-            weight, bias = head.weight.float(), None if head.bias is None else head.bias.float()
-            head.forward = lambda hidden: linear(hidden.float(), weight, bias)
-        # transformers has renamed it since the oldest version that we support.
-        self._cache_argument = "cache" if "cache" in signature(self.model.forward).parameters else "past_key_values"
+            head.forward = _in_float32(head.weight, head.bias)
         self._observed: tuple[object, list[tuple[Tensor, Tensor]]] = (None, [])
 
     @staticmethod
@@ -107,7 +113,7 @@ class LanguageModel:
                 see(pair, given, stream)
 
     def generate(self, pairs: Sequence[Pair], site: LanguageSite, edit: Edit) -> Generated:
-        return self.continue_from(pairs, self.batch(pairs, site), site, edit)[0]
+        return self.with_logits(pairs, site, edit)[0]
 
     def batch(self, pairs: Sequence[Pair], site: LanguageSite) -> Batch:
         prompts = [torch.tensor(self.prompter.encode(prompt)) for prompt, _ in pairs]
@@ -121,31 +127,40 @@ class LanguageModel:
         parts = (tokens, attended, pad(edited, new, value=site.edits_new_tokens), draws)
         return Batch(*(part.to(self.device) for part in parts))
 
-    def continue_from(
-        self,
-        pairs: Sequence[Pair],
-        batch: Batch,
-        site: LanguageSite,
-        edit: Edit,
-        *,
-        cache: Any = None,
-        audited_steps: int = 0,
-    ) -> tuple[Generated, list[Tensor]]:
-        """Gives tokens, or logits if the plan samples none. An audit stops early, and gets each step's logits too."""
-        arms, length, new_tokens = len(edit), batch.tokens.shape[1], self.spec.new_tokens
+    def bytes_a_row(self, pairs: Sequence[Pair]) -> int:
+        """Roughly, for the longest of these prompts."""
+        config, size = self.model.config.get_text_config(), self.dtype.itemsize
+        heads = getattr(config, "num_attention_heads", 1)
+        depth = getattr(config, "head_dim", None) or config.hidden_size // heads
+        cached = 2 * config.num_hidden_layers * (getattr(config, "num_key_value_heads", None) or heads) * depth
+        length = max(len(self.prompter.encode(prompt)) for prompt, _ in pairs)
+        cells = cached * (length + self.spec.new_tokens) + MLP_WIDTHS * config.hidden_size * length
+        return int(size * cells + torch.float32.itemsize * LOGIT_COPIES * config.vocab_size)
+
+    def sampler(self, pairs: Sequence[Pair], batch: Batch, arms: int, audited_steps: int) -> Sampler:
         keys, barred = noise_keys(pairs).repeat(arms).to(self.device), [] if self.may_end else self.ends
-        sampler = Sampler(self.spec, keys, barred, keep_logits=bool(audited_steps or not new_tokens))
+        sampler = Sampler(self.spec, keys, barred, keep_logits=bool(audited_steps or not self.spec.new_tokens))
         # An audit repeats each prompt's last token. With samples, one near-tie would part the two paths.
         sampler.forced = batch.tokens[:, -1:].repeat(arms, 1) if audited_steps else None
+        return sampler
+
+    def filled(self, tokens: Tensor) -> Tensor:
+        """Once every text has ended, sampling stops short."""
+        return pad(tokens, (0, self.spec.new_tokens - tokens.shape[1]), value=self.ends[0] if self.ends else 0)
+
+    def with_logits(
+        self, pairs: Sequence[Pair], site: LanguageSite, edit: Edit, audited_steps: int = 0
+    ) -> tuple[Generated, list[Tensor]]:
+        """Gives tokens, or logits if the plan samples none. An audit stops early, and gets each step's logits too."""
+        batch = self.batch(pairs, site)
+        arms, length, new_tokens = len(edit), batch.tokens.shape[1], self.spec.new_tokens
+        sampler = self.sampler(pairs, batch, arms, audited_steps)
 
         def apply(columns: slice, given: Tensor, stream: Tensor) -> Tensor:
             # With a cache, a pass holds only the newest positions.
             end = length + sampler.steps
-            edited, draws = (part[:, end - stream.shape[1] : end].flatten() for part in (batch.edited, batch.draws))
-            before, by_arm = (part.reshape(arms, -1, part.shape[2]) for part in (given, stream))
-            return (by_arm + (edit.change(by_arm, columns, draws, before) * edited[:, None]).to(stream.dtype)).view(
-                stream.shape
-            )
+            newest = slice(end - stream.shape[1], end)
+            return edited_stream(edit, batch.edited[:, newest], batch.draws[:, newest], columns, given, stream)
 
         with hooked(self.model, site, apply, lambda: sampler.steps):
             tokens = self.model.generate(
@@ -157,13 +172,8 @@ class LanguageModel:
                 eos_token_id=self.ends if self.may_end else None,
                 pad_token_id=self.ends[0] if self.may_end else None,
                 logits_processor=transformers.LogitsProcessorList([sampler]),
-                **({} if cache is None else {self._cache_argument: cache}),
             )[:, length:]
-        if not new_tokens:
-            return Generated(sampler.logits[0], sampler.finite), sampler.logits
-        # Once every text has ended, `generate` stops short.
-        filled = pad(tokens, (0, new_tokens - tokens.shape[1]), value=self.ends[0] if self.ends else 0)
-        return Generated(filled, sampler.finite), sampler.logits
+        return Generated(self.filled(tokens) if new_tokens else sampler.logits[0], sampler.finite), sampler.logits
 
     def text_of(self, tokens: list[int]) -> str:
         end = next((at for at, token in enumerate(tokens) if token in self.ends), len(tokens))
@@ -227,6 +237,22 @@ class LanguageModel:
     def _hidden(self, tokens: Tensor) -> Tensor:
         hidden: Tensor = self.model.base_model(input_ids=tokens.to(self.device), use_cache=False)[0]
         return hidden
+
+
+def _in_float32(weight: Tensor, bias: Tensor | None) -> Callable[[Tensor], Tensor]:
+    """A linear layer in half precision whose result is not rounded to it."""
+    if not weight.is_cuda:
+        weight, bias = weight.float(), None if bias is None else bias.float()
+        return lambda hidden: linear(hidden.float(), weight, bias)
+    # cuBLAS has its fast kernels only for multiples of 8, which GPT-2's vocabulary is not.
+    count = len(weight)
+    padded = pad(weight, (0, 0, 0, -count % 8)) if count % 8 else weight
+
+    def forward(hidden: Tensor) -> Tensor:
+        logits = torch.mm(hidden.flatten(0, -2), padded.T, out_dtype=torch.float32)[:, :count]
+        return torch.unflatten(logits if bias is None else logits + bias, 0, hidden.shape[:-1])
+
+    return forward
 
 
 def _one_direction(direction: Tensor) -> Featurizer:

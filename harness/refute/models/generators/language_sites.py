@@ -19,6 +19,8 @@ MLP_OUTPUTS = ("down_proj", "c_proj", "fc2", "dense_4h_to_h", "fc_out", "w2")
 @dataclass(frozen=True)
 class LanguageSite:
     intervention: TextIntervention
+    # The model's list of layers.
+    stack: str
     # Each module, with the columns of the site that it holds.
     modules: dict[str, slice]
     width: int
@@ -39,6 +41,11 @@ class LanguageSite:
 
     def to(self, device: object) -> Self:
         return self
+
+    def layers_before(self) -> int:
+        """How many run to their end before any edit is made."""
+        layer = int(next(iter(self.modules)).removeprefix(f"{self.stack}.").partition(".")[0])
+        return layer if self.units_per_layer else layer + 1
 
     def edited(self, length: int) -> list[int]:
         """The places in a prompt of this many tokens. Empty if it lacks one that the plan lists."""
@@ -62,7 +69,7 @@ def find_site(model: nn.Module, config: Any, intervention: TextIntervention) -> 
             raise PlanError(f"intervention: there is no layer {layer}. This model has layers 0 to {count - 1}.")
     if intervention.family == "residual":
         width = config.hidden_size
-        return LanguageSite(intervention, {f"{lists[0]}.{intervention.layer}": slice(0, width)}, width)
+        return LanguageSite(intervention, lists[0], {f"{lists[0]}.{intervention.layer}": slice(0, width)}, width)
     of_heads = intervention.family == "heads"
     layers = range(count) if of_heads else [intervention.layer]
     widths = dict(_projection(model, f"{lists[0]}.{layer}", of_heads) for layer in layers)
@@ -74,7 +81,7 @@ def find_site(model: nn.Module, config: Any, intervention: TextIntervention) -> 
         if unit >= units:
             raise PlanError(f"intervention: there is no {noun} {layer}.{unit}. A layer has {noun}s 0 to {units - 1}.")
     modules = {name: slice(at * width, (at + 1) * width) for at, name in enumerate(widths)}
-    return LanguageSite(intervention, modules, width * len(modules), units)
+    return LanguageSite(intervention, lists[0], modules, width * len(modules), units)
 
 
 def _projection(model: nn.Module, layer: str, of_heads: bool) -> tuple[str, int]:

@@ -27,6 +27,7 @@ def _shared_length(one: list[int], other: list[int]) -> int:
 class Prompter:
     def __init__(self, spec: LanguageModelSpec, folder: Path) -> None:
         self.spec, self.folder, self.tokenizer = spec, folder, tokenizer_in(folder, rehearse=False)
+        self._encoded: dict[tuple[str, str], list[int]] = {}
         if spec.bos and self.tokenizer.bos_token_id is None:
             raise PlanError(f"model.bos: {spec.label} has no start token. Set it to false.")
         if spec.chat is True and not self.tokenizer.chat_template:
@@ -47,8 +48,10 @@ class Prompter:
 
     def encode(self, prompt: str, answer: str = "") -> list[int]:
         """The tokenizer adds nothing of its own: the start token is the plan's choice, or the template's."""
-        tokens = self.tokenizer(self.render(prompt) + answer, add_special_tokens=False, verbose=False).input_ids
-        return [self.tokenizer.bos_token_id] * bool(self.spec.bos) + list(tokens)
+        if (prompt, answer) not in self._encoded:
+            tokens = self.tokenizer(self.render(prompt) + answer, add_special_tokens=False, verbose=False).input_ids
+            self._encoded[prompt, answer] = [self.tokenizer.bos_token_id] * bool(self.spec.bos) + list(tokens)
+        return self._encoded[prompt, answer]
 
     def decode(self, tokens: list[int]) -> str:
         return str(self.tokenizer.decode(tokens, clean_up_tokenization_spaces=False))

@@ -17,6 +17,8 @@ from refute.plan.text_models import LanguageModelSpec
 GAMMA, FIRST, SECOND = (n - 2**64 for n in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB))
 # With the half that is added, these still fit a float32 exactly, so no draw is 0 or 1.
 BITS = 23
+# Logits are searched for their largest in runs of this many.
+RUN = 64
 
 
 def noise_keys(pairs: Sequence[Pair]) -> Tensor:
@@ -37,6 +39,19 @@ def _shifted(state: Tensor, bits: int) -> Tensor:
     return (state >> bits) & ((1 << 64 - bits) - 1)
 
 
+def top(logits: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """As `topk`, which would read a large vocabulary several times. They lie in the runs whose own largest lead."""
+    runs = logits.shape[1] // RUN
+    if runs < 4 * count:
+        return logits.topk(min(count, logits.shape[1]))
+    leading = logits[:, : runs * RUN].view(-1, runs, RUN).amax(2).topk(count, sorted=False).indices
+    inside = (leading[:, :, None] * RUN + torch.arange(RUN, device=logits.device)).flatten(1)
+    rest = torch.arange(runs * RUN, logits.shape[1], device=logits.device).expand(len(logits), -1)
+    candidates = torch.cat([inside, rest], 1)
+    best, places = logits.gather(1, candidates).topk(count)
+    return best, candidates.gather(1, places)
+
+
 class Sampler:
     """A logits processor for a greedy `generate`: it makes the sampled token the largest."""
 
@@ -49,12 +64,17 @@ class Sampler:
         self.finite = torch.ones_like(keys, dtype=torch.bool)
 
     def __call__(self, _: Tensor, logits: Tensor) -> Tensor:
+        return logits.scatter_(1, self.choose(logits), torch.inf)
+
+    def choose(self, logits: Tensor) -> Tensor:
+        """The next tokens, as (row, 1)."""
         spec = self.spec
         if self.keep_logits:
             self.logits.append(logits.clone())
-        logits[:, self.barred] = -torch.inf
+        for token in self.barred:
+            logits[:, token].fill_(-torch.inf)
         most = (spec.top_k or logits.shape[1]) if spec.is_random else 1
-        best, tokens = logits.topk(min(most, logits.shape[1]))
+        best, tokens = top(logits, most)
         # A NaN sorts first.
         self.finite &= best[:, 0].isfinite()
         best = best / (spec.temperature or 1)
@@ -64,4 +84,4 @@ class Sampler:
         gumbel = -(-uniform(self.keys, self.steps, tokens).log()).log()
         self.steps += 1
         sampled = tokens.gather(1, (best + gumbel).argmax(1, keepdim=True))
-        return logits.scatter_(1, sampled if self.forced is None else self.forced, torch.inf)
+        return sampled if self.forced is None else self.forced
