@@ -21,6 +21,7 @@ import torch
 from refute.receipts.runs import REHEARSALS, find_runs, read_receipt
 from refute.verdict import Verdict
 
+CACHES = ("TRITON_CACHE_DIR", "CUDA_CACHE_PATH", "PYTHONPYCACHEPREFIX")
 SEEDS = len(pinned.MAIN.data.seeds)
 
 
@@ -29,9 +30,8 @@ def rehearse(scratch: Path, steps: int, label: str) -> tuple[float, float, float
     seeds = options.guided_seeds if pinned.GUIDANCE[steps] else SEEDS
     project, images = pinned.project(scratch / f"{label}{steps}", steps, seeds), pinned.IMAGES * seeds // SEEDS
     command = [sys.executable, "-m", "pytest", "claims/feature_7446", "-m", "gpu", "-q", "--refute-rehearse", *models]
-    caches = {name: str(scratch / name) for name in ("TRITON_CACHE_DIR", "CUDA_CACHE_PATH")}
     began = time.perf_counter()
-    finished = subprocess.run(command, cwd=project, env=os.environ | caches, capture_output=True, text=True)
+    finished = subprocess.run(command, cwd=project, capture_output=True, text=True)
     whole = time.perf_counter() - began
     evidence = [read_receipt(run).evidence for run in find_runs(project / "artifacts" / REHEARSALS)]
     if finished.returncode != Verdict.NO_VERDICT.exit_code or len(evidence) != len(pinned.STUDIES):
@@ -72,9 +72,12 @@ if __name__ == "__main__":
     options = arguments.parse_args()
     models = [f"--refute-models={options.models.resolve()}"] if options.models else []
     with tempfile.TemporaryDirectory() as folder:
+        # Both sides get bytecode, as after `pip install`. Some machines forbid it, and imports then take twice as long.
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+        os.environ.update({name: f"{folder}/{name}" for name in CACHES})
         runs = [(options.steps[0], "empty"), *((steps, "warm") for steps in options.steps)]
         ours = {run: rehearse(Path(folder), *run) for run in runs}
-    theirs = baseline()
+        theirs = baseline()
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, {os.cpu_count()} CPUs")
     for (steps, label), own in ours.items():
         parts = zip(("command, s", "steady, ms", "generating, ms"), (1, 1000, 1000), own, theirs[steps], strict=True)

@@ -8,7 +8,6 @@ batch sizes, each timed on one batch after a warm-up. refute is timed on all of 
 
 import argparse
 import os
-import shutil
 import tempfile
 import time
 from pathlib import Path
@@ -88,7 +87,9 @@ def plan_for(row, session, scratch):
     model, intervention = document.model.model_copy(update=changes), document.intervention
     if row == "gemma":
         # The config's defaults are Gemma-2-2B's. It keeps GPT-2's tokenizer, and is edited half way up as that is.
-        folder = shutil.copytree(session.library.fetch_small(model), scratch / row)
+        folder, words = scratch / row, tokenizer_in(session.library.fetch_small(model), rehearse=False)
+        ends = {"bos_token": words.bos_token, "eos_token": words.eos_token}
+        transformers.PreTrainedTokenizerFast(tokenizer_object=words.backend_tokenizer, **ends).save_pretrained(folder)
         transformers.Gemma2Config(architectures=["Gemma2ForCausalLM"]).save_pretrained(folder)
         model = model.model_copy(update={"repo": None, "revision": None, "git_blob": {}, "path": str(folder)})
         intervention = intervention.model_copy(update={"site": "residual.13"})

@@ -30,6 +30,8 @@ class Outcome(StrEnum):
     PASS = "pass"
     FAIL = "fail"
     NOT_ESTIMABLE = "not_estimable"
+    # The study had failed before the outputs that this rule needs were made.
+    NOT_RUN = "not_run"
 
 
 class Check(NamedTuple):

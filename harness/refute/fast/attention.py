@@ -7,12 +7,15 @@ import torch
 import transformers
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from refute.fast import ops, require
 
 BACKEND = "refute"
 # Of the tile of keys that the kernel holds at once.
 TILE_CELLS = 2048
+# cuDNN's would be built anew for each length of prompt, which takes longer than a whole batch of GPT-2.
+UNPLANNED_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 class KeyValueCache:
@@ -57,7 +60,8 @@ class KeyValueCache:
         # The heads that share a key count as further queries.
         grouped = query.reshape(rows, key.shape[1], -1, depth)
         if softcap is None:
-            mixed = functional.scaled_dot_product_attention(grouped, keys, values, seen, scale=scale)
+            with sdpa_kernel(UNPLANNED_KERNELS):
+                mixed = functional.scaled_dot_product_attention(grouped, keys, values, seen, scale=scale)
         else:
             logits = softcap * ((grouped @ keys.mT).float() * (scale / softcap)).tanh()
             mixed = logits.masked_fill(~seen, -torch.inf).softmax(3).to(values.dtype) @ values

@@ -10,13 +10,14 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from refute.fast import require
+from refute.fast.graphs import Graphed
 from refute.fast.layers import upload
 from refute.fast.unet import UNet
 from refute.fast.vae import Decoder
 from refute.models.edits import Edit
 from refute.models.generators import Generated, Pair
 from refute.models.generators.diffusion import DiffusionGenerator, by_arm, to_pixels
-from refute.models.generators.hooks import Block, check_firings
+from refute.models.generators.hooks import Block
 from refute.models.pipelines import SDXL
 
 
@@ -42,6 +43,7 @@ class FastGenerator:
         self._aside = torch.cuda.Stream() if generator.device.type == "cuda" else None
         if self._aside:
             self._aside.wait_stream(torch.cuda.current_stream())
+        self._halves: tuple[object, Graphed] | None = None
         self._conditioned: tuple[list[str], Tensor, Tensor] | None = None
 
     def check_site(self, site: Block) -> None:
@@ -63,31 +65,30 @@ class FastGenerator:
         if not self._conditioned or self._conditioned[0] != [prompt for prompt, _ in pairs]:
             self._conditioned = self._condition_aside([prompt for prompt, _ in pairs])
         _, times, text = self._conditioned
-        is_edited, firings = False, 0
+        if not self._halves or self._halves[0] != (site.name, len(pairs), arms):
+            # Only the latest batch's graphs are kept, because they hold its activations.
+            self._halves = (site.name, len(pairs), arms), Graphed(lambda half, *arguments: half(*arguments))
+        graphed, is_edited = self._halves[1], False
 
         def for_each_arm(x: Tensor) -> Tensor:
             return x.repeat_interleave(arms, 0) if len(x) == len(text) else x
 
-        def visit(block_input: Tensor, output: Tensor) -> Tensor:
-            nonlocal is_edited, firings
-            firings += 1
-            if not site.steers(firings - 1):
-                return output
-            is_edited = True
-            return site.edited(for_each_arm(block_input), for_each_arm(output), edit)
-
-        for timestep, time in zip(scheduler.timesteps, times, strict=True):
-            x = scheduler.scale_model_input(latents, timestep)[:: 1 if is_edited else arms]
-            prediction = for_each_arm(self.unet(torch.cat([x] * (1 + self.is_guided)), time, text, site.name, visit))
+        for at, (timestep, time) in enumerate(zip(scheduler.timesteps, times, strict=True)):
+            sample = scheduler.scale_model_input(latents, timestep)[:: 1 if is_edited else arms]
+            sample = torch.cat([sample] * (1 + self.is_guided))
+            given, output, *skips = graphed(self.unet.up_to, site.name, time, text, sample)
+            # The edit stays outside the graphs, which then serve for any.
+            if site.steers(at):
+                output, is_edited = site.edited(for_each_arm(given), for_each_arm(output), edit), True
+            prediction = for_each_arm(graphed(self.unet.on_from, site.name, time, text, output, *skips))
             if self.is_guided:
                 unprompted, prompted = prediction.chunk(2)
                 prediction = unprompted + generator.spec.guidance * (prompted - unprompted)
             with _UploadsWithoutWaiting():
-                # Its dtype is that of the noise which the scheduler draws.
+                # The scheduler draws its noise in the prediction's dtype, and may keep it for later steps.
                 (latents, *_) = scheduler.step(
-                    prediction.to(self.dtype), timestep, latents, **options, return_dict=False
+                    prediction.to(self.dtype, copy=True), timestep, latents, **options, return_dict=False
                 )
-        check_firings(site.name, firings, len(times))
         return latents
 
     def _condition_aside(self, prompts: list[str]) -> tuple[list[str], Tensor, Tensor]:

@@ -2,37 +2,49 @@
 
 import warnings
 from collections.abc import Callable
+from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
 
 
 class Graphed:
-    """`function` must depend on nothing that changes but its arguments. Each result is overwritten by the next call."""
+    """`function` must depend on nothing that changes but its arguments, which are tensors or constants.
 
-    def __init__(self, function: Callable[..., Tensor]) -> None:
+    Each shape gets a graph. They share their memory, so each result is overwritten by the next call.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
-        self._recorded: tuple[list[Tensor], torch.cuda.CUDAGraph, Tensor] | None = None
+        self._recorded: dict[object, tuple[list[Any], torch.cuda.CUDAGraph, Any]] = {}
 
-    def __call__(self, *arguments: Tensor) -> Tensor:
-        if not arguments[0].is_cuda:
+    def __call__(self, *arguments: Any) -> Any:
+        tensors = {at: one for at, one in enumerate(arguments) if isinstance(one, Tensor)}
+        if not all(one.is_cuda for one in tensors.values()):
             return self.function(*arguments)
-        if not self._recorded or [one.shape for one in self._recorded[0]] != [one.shape for one in arguments]:
-            # Only the latest shape is kept, because each graph holds its own activations.
-            self._recorded = None
-            self._recorded = self._record([argument.clone() for argument in arguments])
-        inputs, graph, output = self._recorded
-        for recorded, argument in zip(inputs, arguments, strict=True):
-            recorded.copy_(argument)
+        shape = tuple(one.shape if at in tensors else one for at, one in enumerate(arguments))
+        if shape not in self._recorded:
+            self._recorded[shape] = self._record(
+                [one.clone() if at in tensors else one for at, one in enumerate(arguments)]
+            )
+        else:
+            for at, argument in tensors.items():
+                self._recorded[shape][0][at].copy_(argument)
+        _, graph, output = self._recorded[shape]
         graph.replay()
         return output
 
-    def _record(self, inputs: list[Tensor]) -> tuple[list[Tensor], torch.cuda.CUDAGraph, Tensor]:
+    @cached_property
+    def _shared(self) -> dict[str, Any]:
+        return {"pool": torch.cuda.graph_pool_handle(), "stream": torch.cuda.Stream()}
+
+    def _record(self, inputs: list[Any]) -> tuple[list[Any], torch.cuda.CUDAGraph, Any]:
         # Kernels are compiled and planned on their first call, which cannot be recorded.
         self.function(*inputs)
         graph = torch.cuda.CUDAGraph()
         # Other threads go on copying meanwhile.
-        with torch.cuda.graph(graph, stream=torch.cuda.Stream(), capture_error_mode="thread_local"):
+        with torch.cuda.graph(graph, **self._shared, capture_error_mode="thread_local"):
             output = self.function(*inputs)
         return inputs, graph, output
 

@@ -109,9 +109,16 @@ class FastLanguageModel:
             return self._edited_logits(cache, site, edit, tokens.repeat(arms, 1), *rest)
 
     def _edited_logits(
-        self, cache: KeyValueCache, site: LanguageSite, edit: Edit, tokens: Tensor, positions: Tensor, *where: Tensor
+        self,
+        cache: KeyValueCache,
+        site: LanguageSite,
+        edit: Edit,
+        tokens: Tensor,
+        positions: Tensor,
+        edited: Tensor,
+        draws: Tensor,
     ) -> Tensor:
-        with hooked(self.model, site, partial(edited_stream, edit, *where), lambda: 1):
+        with hooked(self.model, site, partial(edited_stream, edit, edited, draws), lambda: 1):
             return self._logits(cache, tokens, positions.repeat(len(edit), 1))
 
     def _logits(self, cache: KeyValueCache, tokens: Tensor, positions: Tensor) -> Tensor:

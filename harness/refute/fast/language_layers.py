@@ -4,13 +4,13 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from refute.fast import ops
 
 
-def fuse_layers(model: nn.Module) -> None:
+def fuse_layers(model: Any) -> None:
     for layer in model.modules():
         name, weight = type(layer).__name__, getattr(layer, "weight", None)
         if name == "NewGELUActivation":

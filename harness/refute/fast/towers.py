@@ -92,7 +92,8 @@ class FastScorer:
 
     def similarity(self, images: Tensor, crops: Sequence[Crop] | None, texts: Sequence[str]) -> Tensor:
         """(image, text) cosines."""
-        return self.embed(self.preprocess(images, crops)) @ self.scorer.embed_texts(texts).T
+        embeddings: Tensor = self.embed(self.preprocess(images, crops))
+        return embeddings @ self.scorer.embed_texts(texts).T
 
 
 class FastOwl:

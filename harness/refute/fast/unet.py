@@ -3,7 +3,6 @@
 Until the first edit, each group is one image.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -103,22 +102,36 @@ class UNet:
         for index, sampler in enumerate(getattr(block, "upsamplers", None) or []):
             self.steps.append(_Step(f"{name}.upsamplers.{index}", Upsampler(sampler, self.dtype)))
 
-    def __call__(
-        self, x: Tensor, time: Tensor, text: Tensor, site: str, visit: Callable[[Tensor, Tensor], Tensor]
-    ) -> Tensor:
-        """The prediction. `visit` takes the site's input and output, and may give more images than it was given."""
-        x, skips = ops.channels_last(x), list[Tensor]()
-        for step in self.steps:
+    def up_to(self, site: str, time: Tensor, text: Tensor, sample: Tensor) -> tuple[Tensor, ...]:
+        """The site's input and output, then the skips so far."""
+        skips: list[Tensor] = []
+        return *self._run(self.steps[: self._place(site) + 1], time, text, sample, skips), *skips
+
+    def on_from(self, site: str, time: Tensor, text: Tensor, output: Tensor, *skips: Tensor) -> Tensor:
+        """The prediction, in float32."""
+        at = self._place(site)
+        # What the site leaves for later is its edited output.
+        waiting = [*skips[:-1], output] if self.steps[at].leaves_skip else [*skips]
+        _, x = self._run(self.steps[at + 1 :], time, text, output, waiting)
+        return self.out.in_float32(ops.group_norm(x, self.stock.conv_norm_out))
+
+    def _place(self, site: str) -> int:
+        return [step.name for step in self.steps].index(site)
+
+    def _run(
+        self, steps: list[_Step], time: Tensor, text: Tensor, x: Tensor, skips: list[Tensor]
+    ) -> tuple[Tensor, Tensor]:
+        """The last step's input and output."""
+        given = x = ops.channels_last(x)
+        for step in steps:
             given = _joined(x, skips.pop(), len(text)) if step.takes_skip else x
             if isinstance(step.layer, Convolution):
                 x = step.layer(given)
             else:
                 x = step.layer(given, time if isinstance(step.layer, Resnet) else text)
-            if step.name == site:
-                x = ops.channels_last(visit(given, x))
             if step.leaves_skip:
                 skips.append(x)
-        return self.out.in_float32(ops.group_norm(x, self.stock.conv_norm_out))
+        return given, x
 
 
 def _joined(x: Tensor, skip: Tensor, groups: int) -> Tensor:

@@ -87,6 +87,11 @@ class Thresholds(Section):
     def zoom_decides(self) -> bool:
         return bool(self.zoom_area and not self.zoom_left_to)
 
+    @property
+    def stops_early(self) -> bool:
+        """Never for crops, whose slope is fitted over every arm."""
+        return False
+
     def size_limits(self, pairs: int) -> dict[str, float]:
         """What the gates on boxes allow in a test of this many pairs."""
         return {}
@@ -133,6 +138,13 @@ class MeanEffectThresholds(Thresholds):
     # Seeds the shuffles, and the sign flips where they are sampled.
     seed: Seed
     min_seed_effect: float
+    # The baseline and the target are made first. If they settle a FAIL, no other arm is made.
+    stop_early: bool = False
+
+    @property
+    def stops_early(self) -> bool:
+        """Without a clearance a fake could still give INVALID, and the user's own rule may read any arm."""
+        return bool(self.stop_early and self.fake_clearance and not self.own)
 
     def why_it_cannot_pass(self, prompts: int) -> str | None:
         from refute.stats.sign_flip import smallest_p

@@ -10,7 +10,7 @@ import numpy as np
 from refute.plan.schema import ControlKind, Plan, is_control, is_fake
 from refute.plan.variants import ADDED
 from refute.power.assumptions import Assumptions, Scorer, Shared
-from refute.rules.judge import judge
+from refute.rules.judge import judge, settles_a_fail
 from refute.rules.table import Floats, ScoreTable, control_arm
 from refute.verdict import Verdict
 
@@ -55,7 +55,8 @@ def verdicts(plan: Plan, assumed: Assumptions, truth: Truth, seed: int) -> Itera
         # The default slope is there to stress the rules. Under it, such a plan could pass nothing.
         assumed = assumed.but({"slope": 0})
     while True:
-        yield judge(simulate(plan, assumed, truth, rng), plan).verdict
+        table = simulate(plan, assumed, truth, rng)
+        yield Verdict.FAIL if settles_a_fail(table, plan) else judge(table, plan).verdict
 
 
 def count_verdicts(plan: Plan, assumed: Assumptions, truth: Truth, datasets: int, seed: int) -> Counter[Verdict]:

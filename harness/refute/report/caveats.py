@@ -25,6 +25,9 @@ def caveats(study: Study) -> list[Caveat]:
 
 
 def _controls(study: Study) -> Iterator[Caveat]:
+    if study.stopped_early:
+        yield Caveat("Stopped early", "No control was made, so the target has no rank among them.")
+        return
     for scorer, figures in study.scorers.items():
         if passing := figures["false_positives"]:
             yield Caveat(

@@ -16,7 +16,7 @@ CROWDED_ARMS = 40
 
 
 def charts(study: Study) -> Iterator[Chart]:
-    estimable = [scorer for scorer, figures in study.scorers.items() if figures["effects"]]
+    estimable = [scorer for scorer, figures in study.scorers.items() if figures["effects"] and not study.stopped_early]
     yield from (_among_controls(study, scorer) for scorer in estimable)
     if study.rows.changes:
         yield from (_against_size(study, scorer) for scorer in study.scorers if study.plan.detector)

@@ -30,13 +30,13 @@ def evenly(items: Sequence[T], most: int) -> list[T]:
 class Rows:
     """A run lists its pairs in plan order, each with the fixed arms first, so a row is found by counting."""
 
-    def __init__(self, run: Path, plan: Plan) -> None:
-        self.plan, self.path = plan, run / SCORES
+    def __init__(self, run: Path, plan: Plan, *, pair_alone: bool) -> None:
+        self.plan, self.path, self.pair_alone = plan, run / SCORES, pair_alone
         self._header, *self._lines = read_bytes(self.path, limits.TABLE_BYTES, TableError).splitlines()
 
     def pairs(self, numbers: Iterable[int], arms: int) -> list[list[Row]]:
         """For each of these pairs, the rows of its first `arms` arms."""
-        data, stride = self.plan.data, self.plan.arm_count
+        data, stride = self.plan.data, 2 if self.pair_alone else self.plan.arm_count
         numbers = list(numbers)
         lines = [line for number in numbers for line in self._lines[number * stride : number * stride + arms]]
         rows = list(read_rows(b"\n".join([self._header, *lines]), self.path, KEY_COLUMNS))
@@ -55,8 +55,11 @@ class Rows:
         """The outputs that a page shows, by prompt."""
         data = self.plan.data
         chosen = evenly(range(len(data.prompts)), SHOWN_PROMPTS)
-        pairs = self.pairs([at * len(data.seeds) for at in chosen], len(self.plan.fixed_arms) + 1)
-        return {data.prompts[at]: [rows[arm] for arm in ARM_ORDER] for at, rows in zip(chosen, pairs, strict=True)}
+        arms = 2 if self.pair_alone else len(self.plan.fixed_arms) + 1
+        pairs = self.pairs([at * len(data.seeds) for at in chosen], arms)
+        return {
+            data.prompts[at]: [rows[arm] for arm in ARM_ORDER[:arms]] for at, rows in zip(chosen, pairs, strict=True)
+        }
 
     @cached_property
     def changes(self) -> list[dict[str, float]]:

@@ -15,7 +15,7 @@ from refute.report.rows import Rows
 from refute.report.text import RATING_TITLES, plain
 from refute.rules.added import measured
 from refute.rules.judge import RULE_SETS, questions
-from refute.verdict import Check, Finding
+from refute.verdict import Check, Finding, Outcome
 
 
 @dataclass(frozen=True)
@@ -65,6 +65,10 @@ class Study:
         return self.steering.strength if self.steering else None
 
     @property
+    def stopped_early(self) -> bool:
+        return any(finding.outcome is Outcome.NOT_RUN for finding in self.receipt.findings)
+
+    @property
     def has_images(self) -> bool:
         return self.is_scored and self.plan.output == "image"
 
@@ -78,7 +82,7 @@ class Study:
 
     @cached_property
     def rows(self) -> Rows:
-        return Rows(self.folder, self.plan)
+        return Rows(self.folder, self.plan, pair_alone=self.stopped_early)
 
     @property
     def measured(self) -> str:

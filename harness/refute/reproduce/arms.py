@@ -46,7 +46,9 @@ def claimed_arms(
         result.comparisons.append(
             Comparison("magnitude, as a share", _share(claimed.magnitude or 0, due), ROUNDING, where)
         )
-    if target.features and plan.control_kind is ControlKind.FEATURES:
+    if table.is_pair_alone:
+        fakes = controls = []
+    elif target.features and plan.control_kind is ControlKind.FEATURES:
         controls = _claimed_sets(claimed, controls, len(active or ()), result)
     elif plan.control_kind is ControlKind.FEATURES:
         assert active and target.feature is not None

@@ -122,14 +122,16 @@ def reproduce(
         _require_same_weights(experiment, evidence)
         if evidence.steering:
             arms = claimed_arms(experiment, evidence.steering, table, thresholds[plan.first_scorer], result)
-            rivals = added.rival_makers(experiment)
-            units = added.with_added_arms(experiment, experiment.generate(result.pairs, arms, TEST), arms[1], rivals)
+            units = experiment.generate(result.pairs, arms, TEST)
+            if not table.is_pair_alone:
+                units = added.with_added_arms(experiment, units, arms[1], added.rival_makers(experiment))
             experiment.unload_generator()
         if isinstance(experiment, ImageExperiment):
             ImageSample(experiment, units, rows, result).compare(thresholds)
         else:
             TextSample(experiment, units, rows, result).compare(thresholds)
-        _compare_unchanged(experiment, units, rows, result)
+        if table.unchanged:
+            _compare_unchanged(experiment, units, rows, result)
         here = {entry.maker["device"] for *_, entry in experiment.ledger.used if entry.maker}
     there = {maker.device for maker in evidence.makers.values()}
     result.notes.append(

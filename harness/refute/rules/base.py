@@ -33,6 +33,8 @@ class Rule:
     # What it asks, in plain words.
     question: str
     per_scorer: bool = True
+    # Whether the baseline and the target are all that it reads, so that it can end a study early.
+    pair_alone: bool = False
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from numbers import Real
 from typing import Any
 
 from refute.base import usercode
-from refute.base.errors import PlanError
+from refute.base.errors import PlanError, TableError
 from refute.plan.base import BasePlan
 from refute.plan.human import HumanPlan
 from refute.plan.schema import ControlKind, Plan
@@ -23,6 +23,7 @@ from refute.rules.zoom import zoom_notes
 from refute.verdict import Check, Finding, Judgement, Outcome, Verdict
 
 AGREEMENT = Check("agreement")
+NOT_RUN = Finding(Outcome.NOT_RUN, None, None, "the baseline and the target had settled the FAIL")
 
 
 def _mean_effect_set(rules: Sequence[Rule], gates: Sequence[Rule] = ()) -> RuleSet:
@@ -75,9 +76,24 @@ def flags(reported: Mapping[str, Any]) -> list[str]:
 
 def judge(table: ScoreTable, plan: Plan, *, given: Mapping[Check, Finding] | None = None) -> Judgement:
     """`given` supplies findings in place of their rules, for a verifier who distrusts a plan's code."""
+    judgement = _judge(table, plan, given or {})
+    if table.is_pair_alone and judgement.verdict is not Verdict.FAIL:
+        raise TableError("the table has only baselines and targets, which settle no FAIL. Add the plan's other arms.")
+    return judgement
+
+
+def settles_a_fail(table: ScoreTable, plan: Plan) -> bool:
+    """Whether the baseline and the target fail the claim, whatever the other arms would show."""
+    return plan.rules.stops_early and _judge(table.pair_alone(), plan, {}).verdict is Verdict.FAIL
+
+
+def _judge(table: ScoreTable, plan: Plan, given: Mapping[Check, Finding]) -> Judgement:
     found = []
     for check, rule in _rules(plan):
-        finding = (given or {}).get(check) or rule.function(table, plan, check.scorer or "", "target")
+        if table.is_pair_alone and not rule.pair_alone:
+            finding = NOT_RUN
+        else:
+            finding = given.get(check) or rule.function(table, plan, check.scorer or "", "target")
         found.append((rule.role, replace(finding, rule=check.rule, scorer=check.scorer)))
     findings = [finding for _, finding in found]
     claims = [finding for role, finding in found if role not in (Role.GATE, Role.VALIDITY)]
@@ -114,6 +130,12 @@ def judge(table: ScoreTable, plan: Plan, *, given: Mapping[Check, Finding] | Non
     else:
         verdict = Verdict.INCONCLUSIVE
         reason = f"The scorers disagree: the claim held under {', '.join(passing)} but failed {failed_rules}."
+    if table.is_pair_alone:
+        skipped = ", ".join(dict.fromkeys(one.rule for one in findings if one.outcome is Outcome.NOT_RUN))
+        reason += (
+            f" No other arm could change that, so {plan.arm_count - len(table.arms)} were not made. Not run: {skipped}."
+        )
+        return Judgement(verdict, reason, tuple(findings), ("stopped early",))
     zoom = zoom_notes(table, plan) if verdict is Verdict.PASS else ()
     return Judgement(verdict, reason, tuple(findings), (*_notes(plan), *zoom))
 

@@ -95,9 +95,9 @@ def every_seed(table: ScoreTable, plan: Plan, scorer: str, arm: str) -> Finding:
 
 
 EFFECT_RULES = (
-    Rule("P1", Role.CLAIM, effect, "Is the effect large enough?"),
+    Rule("P1", Role.CLAIM, effect, "Is the effect large enough?", pair_alone=True),
     Rule("P2", Role.CLAIM, rank, "Does it beat every control?"),
     Rule("P3", Role.CLAIM, significance, "Is it more than chance?"),
-    Rule("P4", Role.CLAIM, every_seed, "Does it hold for every seed?"),
+    Rule("P4", Role.CLAIM, every_seed, "Does it hold for every seed?", pair_alone=True),
 )
-WHOLE_IMAGE_RULES = (*EFFECT_RULES, Rule("P5", Role.CLAIM, subject_kept, "Does the subject survive?"))
+WHOLE_IMAGE_RULES = (*EFFECT_RULES, Rule("P5", Role.CLAIM, subject_kept, "Does the subject survive?", pair_alone=True))

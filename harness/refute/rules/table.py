@@ -46,6 +46,15 @@ class ScoreTable:
     def random_arms(self) -> tuple[str, ...]:
         return tuple(filter(is_control, self.arms))
 
+    @property
+    def is_pair_alone(self) -> bool:
+        """As a study that stops early leaves it."""
+        return self.arms == GATED_ARMS
+
+    def pair_alone(self) -> "ScoreTable":
+        columns = {name: cells[:, :, : len(GATED_ARMS)] for name, cells in self.columns.items()}
+        return ScoreTable(self.prompts, self.seeds, GATED_ARMS, columns)
+
     def values(self, column: str, arm: str) -> Floats:
         """One arm's cells, as (prompt, seed)."""
         return self.columns[column][:, :, self.arms.index(arm)]
@@ -60,6 +69,8 @@ def control_arm(feature: int) -> str:
 
 
 def ordered_arms(arms: set[str], plan: Plan) -> tuple[str, ...]:
+    if arms == {*GATED_ARMS}:
+        return GATED_ARMS
     return (*plan.fixed_arms, *sorted(filter(is_control, arms), key=lambda arm: int(arm.removeprefix("random_"))))
 
 
@@ -96,7 +107,10 @@ def design_rows(data: bytes, path: Path, plan: Plan, columns: Sequence[str]) -> 
         yield key, row
     if not lines:
         raise TableError(f"{path}: there are no rows under the header")
-    _check_controls(arms, path, plan)
+    if plan.rules.stops_early and not plan.images and all(arm in GATED_ARMS for *_, arm in lines):
+        arms = {*GATED_ARMS}
+    else:
+        _check_controls(arms, path, plan)
     for key in product(plan.data.prompts, plan.data.seeds, ordered_arms(arms, plan)):
         if key not in lines:
             raise TableError(f"{path}: there is no row for {name_of(key)}. Add one row for each output.")
@@ -160,7 +174,8 @@ def parse_table(data: bytes, path: Path, plan: Plan) -> ScoreTable:
     }
     if np.isnan(columns["subject"]).any():
         del columns["subject"]
-    return ScoreTable(tuple(plan.data.prompts), tuple(plan.data.seeds), arms, columns, _unchanged(data, path, plan))
+    unchanged = {} if arms == GATED_ARMS else _unchanged(data, path, plan)
+    return ScoreTable(tuple(plan.data.prompts), tuple(plan.data.seeds), arms, columns, unchanged)
 
 
 def _unchanged(data: bytes, path: Path, plan: Plan) -> dict[str, Floats]:

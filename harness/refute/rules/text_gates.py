@@ -15,20 +15,15 @@ def _limited_rise(column: str, noun: str) -> RuleFunction:
     return function
 
 
-GATES = (
-    Rule("topic", Role.CLAIM, subject_kept, "Does the text stay on its topic?", per_scorer=False),
-    Rule(
-        "repetition",
-        Role.CLAIM,
-        _limited_rise("repeats", "share of repeated token pairs"),
-        "Does the text avoid repeating itself?",
-        per_scorer=False,
-    ),
-    Rule(
-        "fluency",
-        Role.CLAIM,
-        _limited_rise("nll", "nats a token under another model"),
-        "Does the text stay fluent?",
-        per_scorer=False,
-    ),
+GATES = tuple(
+    Rule(name, Role.CLAIM, function, question, per_scorer=False, pair_alone=True)
+    for name, function, question in [
+        ("topic", subject_kept, "Does the text stay on its topic?"),
+        (
+            "repetition",
+            _limited_rise("repeats", "share of repeated token pairs"),
+            "Does the text avoid repeating itself?",
+        ),
+        ("fluency", _limited_rise("nll", "nats a token under another model"), "Does the text stay fluent?"),
+    ]
 )

@@ -1,6 +1,7 @@
 """The outputs and the measures that a plan's added rules need."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from refute.base.errors import Stopped
 from refute.models.arms import BASELINE, Arm
@@ -9,7 +10,7 @@ from refute.plan.variants import with_measure, with_rival_edit
 from refute.rules.table import GATED_ARMS
 from refute.study import calibration
 from refute.study.controls import target_arm
-from refute.study.experiment import TEST, Columns, Experiment, Unit
+from refute.study.experiment import TEST, Columns, Experiment, Unit, merged
 from refute.study.sensitivity import sensitivity
 
 # An arm, the experiment that makes it, and how it words each prompt.
@@ -53,8 +54,7 @@ def with_added_arms(experiment: Experiment, units: Sequence[Unit], target: Arm, 
     parts += [
         own.generate([(rival.reworded(plan.data, p), s) for p, s in pairs], [arm], TEST) for arm, own, rival in rivals
     ]
-    merged = ({arm: one for unit in same for arm, one in unit.outputs.items()} for same in zip(*parts, strict=True))
-    return [Unit(*pair, dict.fromkeys(plan.fixed_arms, "") | made) for pair, made in zip(pairs, merged, strict=True)]
+    return [replace(unit, outputs=dict.fromkeys(plan.fixed_arms, "") | unit.outputs) for unit in merged(*parts)]
 
 
 def retained_units(experiment: Experiment, target: Arm) -> list[Unit]:

@@ -28,6 +28,13 @@ def outputs_in(data: bytes, path: Path, plan: Plan) -> dict[Key, str]:
 def require_a_test(table: ScoreTable, plan: Plan, outputs: Mapping[Key, str], applied: AppliedEdit | None) -> None:
     if cause := next(_causes(table, plan, outputs, applied), None):
         raise ExperimentError(f"This experiment tests nothing: {cause}.")
+    if table.is_pair_alone and not shows_a_test(table, plan, outputs, applied):
+        raise ExperimentError("The target is identical to its baseline. Add the other arms, to show that edits work.")
+
+
+def shows_a_test(table: ScoreTable, plan: Plan, outputs: Mapping[Key, str], applied: AppliedEdit | None) -> bool:
+    """For baselines and targets alone. If these look empty, only the other arms can say whether all are."""
+    return not (_equals_baseline(table, outputs, "target") or any(_causes(table, plan, outputs, applied)))
 
 
 def _causes(table: ScoreTable, plan: Plan, outputs: Mapping[Key, str], applied: AppliedEdit | None) -> Iterator[str]:
@@ -95,7 +102,7 @@ def _missing_edits(table: ScoreTable, plan: Plan, unedited: list[str], how: str)
     # A sample may hide any one direction. Pixels and logits hide none, though one head or neuron may be off.
     if plan.output == "text":
         return
-    if {*table.random_arms} <= {*unedited} and "target" not in unedited:
+    if table.random_arms and {*table.random_arms} <= {*unedited} and "target" not in unedited:
         yield f"every control is identical to its baseline, {how}, so the target has no rival"
     if not plan.intervention or plan.intervention.has_strength:
         for arm in unedited:

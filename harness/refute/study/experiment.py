@@ -56,6 +56,14 @@ def rounded(rows: list[list[float]], index: int = 0) -> list[float]:
     return [round(row[index], SCORE_DECIMALS) for row in rows]
 
 
+def merged(*parts: Sequence[Unit]) -> list[Unit]:
+    """Each of the first part's units, with the arms of those at its place in the others."""
+    return [
+        replace(same[0], outputs={arm: one for unit in same for arm, one in unit.outputs.items()})
+        for same in zip(*parts, strict=True)
+    ]
+
+
 def by_arms(orders: Iterable[Order]) -> dict[tuple[Arm, ...], list[tuple[str, int]]]:
     """The distinct pairs that are to be made in each set of arms."""
     found: dict[tuple[Arm, ...], dict[tuple[str, int], None]] = {}
@@ -180,6 +188,11 @@ class Experiment(ABC):
         return self.generate_each([(prompt, seed, arms) for prompt, seed in pairs], phase)
 
     def generate_each(self, orders: Sequence[Order], phase: str) -> list[Unit]:
+        # Outputs are stored by the batch, which another plan would cut differently. So each target is noted by itself.
+        for prompt, seed, arms in orders if phase in (TEST, PILOT) else ():
+            for key in (self._target_key(prompt, seed, arm) for arm in arms if arm.name == "target"):
+                if not self.session.store.get(key):
+                    self.session.store.put(key, None)
         jobs = self._jobs(orders)
         # Nothing else is needed now, and all the models together would not fit in 16 GB.
         resident = [*self.setup.models, self.models[f"scorers.{self.plan.first_scorer}"]]
@@ -213,9 +226,14 @@ class Experiment(ABC):
     def subjects(self, units: Sequence[Unit], phase: str) -> list[float]:
         """Each output's likeness to its prompt."""
 
-    @abstractmethod
     def first_made(self, unit: Unit, target: Arm) -> float:
         """When the store first held this test pair's target, whatever its controls then were."""
+        entry = self.session.store.get(self._target_key(unit.prompt, unit.seed, target))
+        assert entry
+        return entry.created_at
+
+    @abstractmethod
+    def _target_key(self, prompt: str, seed: int, target: Arm) -> str: ...
 
     def variant(self, plan: Plan) -> "Experiment":
         """On the same models, and on this study's record. Nothing is loaded or unloaded for it."""

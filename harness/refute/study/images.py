@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from refute.base.files import json_digest
 from refute.base.pictures import Crop, Detection, decode_png
 from refute.compute.jobs import Detect, Generate, Score, even_batch
 from refute.models.arms import Arm
@@ -40,7 +41,12 @@ class ImageExperiment(Experiment):
         return pairs[0], pairs[-1]
 
     def first_made(self, unit: Unit, target: Arm) -> float:
-        return self.session.store.image_path(unit.outputs[target.name]).stat().st_mtime
+        """The image may also have been made as another claim's control."""
+        written = self.session.store.image_path(unit.outputs[target.name]).stat().st_mtime
+        return min(written, super().first_made(unit, target))
+
+    def _target_key(self, prompt: str, seed: int, target: Arm) -> str:
+        return json_digest(["target", self.setup.identity, prompt, seed, target.key])
 
     def whole_columns(self, units: Sequence[Unit], phase: str) -> Columns:
         rows = self.score(self.plan.first_scorer, units, phase, subject=True)

@@ -14,14 +14,14 @@ from refute.receipts.runs import StudyResult
 from refute.receipts.schema import SCORES, UNITS
 from refute.rules.judge import figures, judge
 from refute.rules.table import parse_table
-from refute.study import added, inputs, stops
+from refute.study import inputs, stops
 from refute.study.before_seal import BeforeSeal, before_seal
 from refute.study.emptiness import require_a_test
 from refute.study.existing import import_images
-from refute.study.experiment import TEST, Columns, Experiment, Unit, table_text
+from refute.study.experiment import TEST, Columns, Experiment
 from refute.study.kinds import experiment_for
 from refute.study.manifest import read_manifest
-from refute.study.outputs import make_outputs
+from refute.study.outputs import Outputs, by_row, make_outputs, scores_text
 from refute.study.preparation import Preparation
 from refute.verdict import Judgement, Verdict
 
@@ -39,7 +39,7 @@ def _run(sealed: SealedPlan, session: Session) -> StudyResult:
     for reference in plan.rules.own.values():
         usercode.load(reference, plan.files)
     origins: Columns = {}
-    files, imported, used = dict[str, str](), list[str](), Inputs()
+    imported, used = list[str](), Inputs()
     if plan.images:
         units, origins, imported = import_images(sealed.root, plan, session.store)
         listed = read_manifest(sealed.root, plan)
@@ -49,28 +49,27 @@ def _run(sealed: SealedPlan, session: Session) -> StudyResult:
     if not rehearse:
         used |= inputs.used_inputs(sealed, experiment.weights, session.library)
         inputs.require_unchanged(sealed, used, session.settings.artifacts)
-    retained, target = list[Unit](), None
     preparation = None if plan.images else Preparation(experiment)
-    applied = preparation.applied if preparation else None
-    stops.note_test(sealed, session.store)
     if preparation:
-        made = make_outputs(preparation)
-        units, retained, applied, files = made.units, made.retained, made.applied, made.files
-        target = made.target
-    columns, empty = experiment.scored_columns(units, TEST) | origins, [None] * 2 * len(retained)
-    columns = {column: [*cells, *empty] for column, cells in columns.items()}
-    files[SCORES] = table_text(plan, units + retained, columns | added.unchanged_columns(experiment, units + retained))
+        # Any stop comes here, before the test is on record.
+        _ = preparation.applied
+    stops.note_test(sealed, session.store)
+    made = (
+        make_outputs(preparation)
+        if preparation
+        else Outputs(units, {SCORES: scores_text(experiment, units, [], origins)})
+    )
+    files = made.files
     # Judged from the very text that the receipt hashes, as an outsider will judge it.
     table = parse_table(files[SCORES].encode(), Path(SCORES), plan)
     judgement, reported = judge(table, plan), figures(table, plan)
     if rehearse:
         judgement, reported = Judgement(Verdict.NO_VERDICT, REHEARSAL, ()), {}
     else:
-        outputs = {(unit.prompt, unit.seed, arm): one for unit in units for arm, one in unit.outputs.items()}
-        require_a_test(table, plan, outputs, applied)
+        require_a_test(table, plan, by_row(made.units), made.applied)
         inputs.record_first_run(sealed, used)
     files[UNITS] = _units_text(experiment, imported)
-    evidence = _evidence(experiment, applied, before_seal(sealed, experiment, units, target), began)
+    evidence = _evidence(experiment, made.applied, before_seal(sealed, experiment, made.units, made.target), began)
     return StudyResult(judgement, reported, evidence, files)
 
 

@@ -18,19 +18,6 @@ SCORED_AT_ONCE = 512
 class TextExperiment(Experiment):
     plan: TextPlan
 
-    def generate_each(self, orders: Sequence[Order], phase: str) -> list[Unit]:
-        # Texts are stored by the batch, which another plan would cut differently. So each target is noted by itself.
-        for prompt, seed, arms in orders if phase in (TEST, PILOT) else ():
-            for key in (self._target_key(prompt, seed, arm) for arm in arms if arm.name == "target"):
-                if not self.session.store.get(key):
-                    self.session.store.put(key, None)
-        return super().generate_each(orders, phase)
-
-    def first_made(self, unit: Unit, target: Arm) -> float:
-        entry = self.session.store.get(self._target_key(unit.prompt, unit.seed, target))
-        assert entry
-        return entry.created_at
-
     def _target_key(self, prompt: str, seed: int, target: Arm) -> str:
         model = self.plan.model.model_dump(include={"bos", "chat", "system"})
         files = [one.weights.files for one in self.setup.models]

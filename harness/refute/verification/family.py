@@ -43,7 +43,7 @@ def adjust(root: Path, study: str, artifacts: Path) -> tuple[Family, list[Member
 
 
 def _rank_p(sealed: SealedPlan, artifacts: Path) -> tuple[Verdict, float]:
-    """From the worst rank under any scorer. A study that settled nothing has p = 1, and so helps no other."""
+    """From the worst rank under any scorer. A study with no rank has p = 1, and so helps no other."""
     run = latest_run(artifacts, sealed)
     if not run:
         return Verdict.NO_VERDICT, 1.0
@@ -54,5 +54,5 @@ def _rank_p(sealed: SealedPlan, artifacts: Path) -> tuple[Verdict, float]:
     if receipt.verdict not in (Verdict.PASS, Verdict.FAIL):
         return receipt.verdict, 1.0
     rule = RULE_SETS[sealed.scored_plan.rules.set].rank
-    rank = max(finding.value for finding in receipt.findings if finding.rule == rule and finding.value)
-    return receipt.verdict, rank / (sealed.scored_plan.controls.count + 1)
+    ranks = [finding.value for finding in receipt.findings if finding.rule == rule and finding.value]
+    return receipt.verdict, max(ranks) / (sealed.scored_plan.controls.count + 1) if ranks else 1.0

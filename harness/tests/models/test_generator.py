@@ -156,7 +156,7 @@ def test_trap_a_hook_that_never_fires_is_an_error(models):
     block.forward = copy.deepcopy(block).forward
     with pytest.raises(ExperimentError, match="fired 0 times, not 1"):
         generator.generate([("a dog", 0)], *helpers.steering(generator))
-    with pytest.raises(ExperimentError, match="fired 0 times, not 1"):
+    with pytest.raises(ValueError, match="mid_block"):
         FastGenerator(generator).generate([("a dog", 0)], *helpers.steering(generator, "mid_block"))
 
 

@@ -109,9 +109,5 @@ def hooked(pipeline: Any, site: Block, visit: Callable[[Tensor, Tensor, int], Te
         site.module(component).register_forward_hook(hook, with_kwargs=True, prepend=True),
     ):
         yield
-    check_firings(site.name, firings, max(passes, 1))
-
-
-def check_firings(site: str, firings: int, expected: int) -> None:
-    if firings != expected:
-        raise ExperimentError(f"the hook on {site} fired {firings} times, not {expected}: images were not steered")
+    if firings != (expected := max(passes, 1)):
+        raise ExperimentError(f"the hook on {site.name} fired {firings} times, not {expected}: images were not steered")
