@@ -80,6 +80,10 @@ class Judgement:
     notes: tuple[str, ...] = ()
 
     @property
+    def stopped_early(self) -> bool:
+        return any(finding.outcome is Outcome.NOT_RUN for finding in self.findings)
+
+    @property
     def lacks_coverage(self) -> bool:
         """No other verdict can be set aside by an amendment that follows its study up."""
         return self.verdict is Verdict.INCONCLUSIVE and any(

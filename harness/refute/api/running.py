@@ -7,7 +7,7 @@ from pathlib import Path
 
 from refute.api.conclusions import Conclusion, seniority, set_aside_by, write_receipt, write_report
 from refute.api.results import Result, Study, by_own_name
-from refute.api.studies import problem_of, run_study
+from refute.api.studies import problem_of, require_needed, run_study
 from refute.authoring.selection import select
 from refute.base import project
 from refute.base.errors import Awaiting, RefuteError
@@ -44,12 +44,14 @@ def run(
         read_plan(root, selection.name)
     conclusions = sorted(_opened(root, selection.studies()), key=lambda one: seniority(one.study, one.sealed))
     selected = [one.sealed for one in conclusions if one.sealed]
+    by_name = {one.study: one for one in conclusions}
     # Pruning is kept away until the receipts are written.
     with Store.of(settings.artifacts).using(), closing(Sessions()) as sessions:
         for conclusion in conclusions:
             if sealed := conclusion.sealed:
                 session = sessions.get(settings if device else settings.suiting(sealed.plan), root)
                 try:
+                    require_needed(sealed, selected, lambda other: by_name[other.study].result)
                     conclusion.result = result = run_study(sealed, session, selected)
                 except Awaiting as awaiting:
                     conclusion.wait(str(awaiting))

@@ -1,7 +1,7 @@
 """Run a sealed study of any kind."""
 
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from refute.base.errors import Awaiting, RefuteError
 from refute.compute.session import Session
@@ -11,6 +11,18 @@ from refute.rating import study as rating
 from refute.rating.custody import Custody
 from refute.receipts.runs import StudyResult
 from refute.study import run, stops
+
+
+def require_needed(
+    sealed: SealedPlan, selected: Sequence[SealedPlan], result_of: Callable[[SealedPlan], object]
+) -> None:
+    """A crop study needs every arm, which would undo the early stop of the study that has already failed its claim."""
+    for other in (other for other in selected if other.root == sealed.root and other.spares == sealed.study):
+        if isinstance(result := result_of(other), StudyResult) and result.judgement.stopped_early:
+            raise Awaiting(
+                f"not needed\n{other.study} stopped early, and has failed the claim. "
+                "To measure crops all the same, run this study by itself."
+            )
 
 
 def run_study(sealed: SealedPlan, session: Session, selected: Sequence[SealedPlan]) -> StudyResult:

@@ -125,8 +125,11 @@ def _sceptic(
 def _study(study: Checked, *, has_log: bool) -> Study:
     name, checked = printable(study.runs.study), study.verification
     if not (checked and study.runs.newest):
-        reason = "It is a study of this claim, and no run of it is here."
-        return Study.of(name, Judgement(Verdict.NO_VERDICT, reason, ()), [f"{name}: NO VERDICT", f"  {reason}"])
+        status, reason = "NO VERDICT", "It is a study of this claim, and no run of it is here."
+        if study.set_aside_by:
+            status, reason = "not needed", printable(f"{study.set_aside_by} stopped early, and has failed the claim.")
+        judgement = Judgement(Verdict.NO_VERDICT, reason, ())
+        return Study.of(name, judgement, [f"{name}: {status}", f"  {reason}"], counts=not study.set_aside_by)
     lines = summary(name, checked, has_log=has_log)
     if checked.problems:
         return Study.of(name, Judgement(Verdict.NO_VERDICT, f"NOT VERIFIED: {checked.problems[0]}", ()), lines)

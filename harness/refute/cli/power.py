@@ -2,6 +2,8 @@ import json
 import os
 import sys
 from dataclasses import asdict
+from functools import partial
+from itertools import count, repeat
 from pathlib import Path
 from typing import Annotated
 
@@ -34,6 +36,8 @@ def power(
     if "numpy" not in sys.modules:
         # The matrices are tiny. On a busy machine, threads that wait for each other cost ten times the time.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    from concurrent.futures import ProcessPoolExecutor
+
     from tqdm import tqdm
 
     from refute.base import project
@@ -81,12 +85,13 @@ def power(
     truths += [Truth(None, screened=screened.candidates)] if screened else []
     truths += [Truth(max(EFFECTS), breaks=fault) for fault in faults_of(plan)]
     truths += [Truth(size, goal.zoom) for size in sorted({*EFFECTS, effect})]
-    results = {
-        truth: count_verdicts(plan, assumed, truth, datasets, seed + row)
-        for row, truth in enumerate(tqdm(truths, "simulating", leave=False, disable=None))
-    }
-    enough = list(sizing.suggest(plan, assumed, goal, seed)) if sizes else None
-    plot = display.draw(results, f"{study}, simulated", plot)
+    with ProcessPoolExecutor(min(os.cpu_count() or 1, len(truths))) as pool:
+        # The search is the longest task, so it starts first. Each task has its own seed.
+        search = pool.submit(sizing.suggest, plan, assumed, goal, seed) if sizes else None
+        counted = pool.map(partial(count_verdicts, plan, assumed), truths, repeat(datasets), count(seed))
+        results = dict(zip(truths, tqdm(counted, "simulating", len(truths), leave=False, disable=None), strict=True))
+        plot = display.draw(results, f"{study}, simulated", plot)
+        enough = search and search.result()
 
     if as_json:
         report = {

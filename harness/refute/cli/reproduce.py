@@ -35,7 +35,7 @@ def reproduce(
     choice = sample.Choice(pairs, secrets.randbits(32) if sample_seed is None else sample_seed, pair or ())
     repeat, outcomes = [] if pair else [f"Repeat this sample with --sample-seed {choice.seed}."], []
     with open_evidence(path, artifacts) as runs:
-        admitted, left_out = sample.admit(runs, choice, run_plan_code=run_plan_code)
+        admitted, left_out, lacks_a_run = sample.admit(runs, choice, run_plan_code=run_plan_code)
         for one in admitted:
             result = sample.reproduce(one, runs.store, choice, root, device=device, models=models, stock=stock)
             if result.differs:
@@ -49,4 +49,6 @@ def reproduce(
             outcomes.append(verdict)
     for line in left_out:
         print(printable(line))
+    if lacks_a_run and gravest(outcomes) is Verdict.PASS:
+        outcomes.append(Verdict.NO_VERDICT)
     raise typer.Exit(gravest(outcomes).exit_code)

@@ -80,6 +80,8 @@ def warm_up(device: torch.device) -> None:
     try:
         x = torch.zeros(1, 8, 8, 8, device=device, dtype=torch.float16)
         torch.nn.functional.linear(torch.nn.functional.conv2d(x, x[:, :, :3, :3], padding=1), x[0, 0], x[0, 0, 0])
+        heads = x.new_zeros(1, 8, 64, 64)
+        torch.nn.functional.scaled_dot_product_attention(heads, heads, heads)
         torch.cuda.synchronize(device)
     except RuntimeError as cause:
         reason = str(cause).partition("\n")[0]

@@ -56,6 +56,12 @@ class SealedPlan:
         earlier = self.plan.amendment and self.plan.amendment.follows_up
         return f"{project.split_study(self.study)[0]}/{earlier}" if earlier else None
 
+    @property
+    def spares(self) -> str | None:
+        """The crop study that only this one's PASS would need, and which is left out if this one stops early."""
+        crops = isinstance(self.plan, Plan) and self.plan.rules.stops_early and self.plan.rules.zoom_left_to
+        return f"{project.split_study(self.study)[0]}/{crops}" if crops else None
+
     def pins(self, other: "SealedPlan") -> bool:
         return any(ancestor.seal == other.seal for ancestor in self.ancestors)
 

@@ -77,7 +77,9 @@ def simulate(plan: Plan, assumed: Assumptions, truth: Truth, rng: np.random.Gene
     def alike(count: int, correlation: float, *size: int) -> Floats:
         """`count` standard normal arrays, any two of which have this correlation."""
         draws = rng.standard_normal((1 + count, *size))
-        mixed: Floats = correlation**0.5 * draws[0] + (1 - correlation) ** 0.5 * draws[1:]
+        mixed: Floats = draws[1:]
+        mixed *= (1 - correlation) ** 0.5
+        mixed += correlation**0.5 * draws[0]
         return mixed
 
     # True log area, less that of a typical baseline.

@@ -36,11 +36,11 @@ def resized(plan: Plan, prompts: int, seeds: int) -> Plan:
     return plan.model_copy(update={"data": data, "rules": rules})
 
 
-def suggest(plan: Plan, assumed: Assumptions, truth: Truth, seed: int) -> Iterator[Size]:
+def suggest(plan: Plan, assumed: Assumptions, truth: Truth, seed: int) -> list[Size]:
     """For a few numbers of seeds, the fewest prompts that are enough, if the extra seeds save any."""
     # A design must show its power with confidence, or the search would pick the ones that were lucky.
     misses = sum(rates.lower_bound(DATASETS - n, DATASETS, CONFIDENCE) >= POWER for n in range(1, DATASETS))
-    fewest = max(PROMPT_COUNTS) + 1
+    fewest, enough = max(PROMPT_COUNTS) + 1, []
     for seeds in sorted({1, len(plan.data.seeds), *([] if plan.output == "logits" else [3])}):
         for prompts in PROMPT_COUNTS:
             images = prompts * seeds * plan.arm_count
@@ -51,7 +51,8 @@ def suggest(plan: Plan, assumed: Assumptions, truth: Truth, seed: int) -> Iterat
             fooled = (verdict is Verdict.PASS for verdict in verdicts(design, assumed, Truth(0), seed))
             if _at_most(missed, misses) and _at_most(fooled, int(FALSE_PASS_RATE * DATASETS)):
                 fewest = prompts
-                yield Size(prompts, seeds, images)
+                enough.append(Size(prompts, seeds, images))
+    return enough
 
 
 def _at_most(errors: Iterator[bool], allowed: int) -> bool:

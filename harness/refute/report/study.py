@@ -15,7 +15,7 @@ from refute.report.rows import Rows
 from refute.report.text import RATING_TITLES, plain
 from refute.rules.added import measured
 from refute.rules.judge import RULE_SETS, questions
-from refute.verdict import Check, Finding, Outcome
+from refute.verdict import Check, Finding
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class Study:
 
     @property
     def stopped_early(self) -> bool:
-        return any(finding.outcome is Outcome.NOT_RUN for finding in self.receipt.findings)
+        return self.receipt.judgement.stopped_early
 
     @property
     def has_images(self) -> bool:

@@ -62,15 +62,19 @@ class Admitted(NamedTuple):
     evidence: Evidence
 
 
-def admit(runs: Runs, choice: Choice, *, run_plan_code: bool) -> tuple[list[Admitted], list[str]]:
-    """The runs that can be remade, and why the others cannot. Every check comes before any model loads."""
-    admitted, left_out = [], []
+def admit(runs: Runs, choice: Choice, *, run_plan_code: bool) -> tuple[list[Admitted], list[str], bool]:
+    """The runs that can be remade, why the others cannot, and whether a study that counts has no run.
+
+    Every check comes before any model loads.
+    """
+    admitted, left_out, lacks_a_run = [], [], False
     for study in check_runs(runs, images=False):
         name, checked = study.runs.study, study.verification
         if study.problems:
             raise ReceiptError(f"this run of {name} is not intact: {study.problems[0]}")
         if not (checked and checked.sealed and study.runs.newest):
             left_out.append(f"{name} has no run here, so it has nothing to reproduce")
+            lacks_a_run |= not study.set_aside_by
         elif not (evidence := checked.receipt.evidence):
             left_out.append(f"{name} scored no outputs with a model, so it has nothing to reproduce")
         elif evidence.rehearsal:
@@ -82,7 +86,7 @@ def admit(runs: Runs, choice: Choice, *, run_plan_code: bool) -> tuple[list[Admi
             admitted.append(Admitted(name, study.runs.newest, plan, evidence))
     if not admitted:
         raise ReceiptError("; ".join(left_out))
-    return admitted, left_out
+    return admitted, left_out, lacks_a_run
 
 
 def _require_consent(plan: Plan, run_plan_code: bool) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import lru_cache
 
 import numpy as np
 from pydantic import JsonValue
@@ -47,6 +48,7 @@ class RuleSet:
     rank: str = "P2"
 
 
+@lru_cache(maxsize=8)
 def baseline_sd(table: ScoreTable, scorer: str) -> float:
     """Over the baselines that have a detection, where the study detects."""
     scores = table.values(scorer, "baseline")

@@ -14,11 +14,12 @@ from refute.base import limits
 from refute.base.errors import ReceiptError
 from refute.base.records import Record, Sha256
 from refute.plan.base import Name
-from refute.receipts.runs import is_run_folder, read_receipt
+from refute.receipts.runs import is_run_folder
 from refute.receipts.schema import RECEIPT
 from refute.receipts.store import Store
 from refute.transparency.log import log_folder
 from refute.verification.locating import Runs, StudyRuns, first_log
+from refute.verification.run import own_receipt
 from refute.verification.summary import printable
 
 INDEX, RUN, RUNS, HISTORY, LOG, IMAGES = "evidence.json", "run", "runs", "history", "log", "images"
@@ -73,7 +74,7 @@ def _in_folder(folder: Path, log: Path | None) -> Runs:
         log = log or first_log(map(log_folder, (*folder.parents, Path.cwd(), *Path.cwd().parents)))
     if not (run / RECEIPT).exists():
         raise ReceiptError(f"{run} has no {RECEIPT}. Give a claim's name, or a folder artifacts/CLAIM/STUDY/RUN.")
-    return Runs([StudyRuns(read_receipt(run).study, run)], store, log)
+    return Runs([StudyRuns(own_receipt(run).study, run)], store, log)
 
 
 def _packed(folder: Path, index: Index, name: str) -> StudyRuns:

@@ -49,6 +49,9 @@ def check_runs(runs: Runs, *, images: bool = True, run_plan_code: bool = False) 
         if checked.sealed and checked.receipt.may_be_set_aside and (heirs := follow_ups(checked.sealed, sealed)):
             studies[checked.receipt.study].set_aside_by = heirs[0].study
             checked.cautions.append(f"set aside by {heirs[0].study}")
+        spared = checked.sealed and studies.get(checked.sealed.spares or "")
+        if spared and not spared.verification and checked.confirmed and checked.confirmed.stopped_early:
+            spared.set_aside_by = checked.receipt.study
     return list(studies.values())
 
 

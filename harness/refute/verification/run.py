@@ -56,7 +56,7 @@ class Verification:
 
 def verify_run(run: Path, *, store: Store | None = None, run_plan_code: bool = False) -> Verification:
     run = run.resolve()
-    result = Verification(_own_receipt(run), receipt_digest(run))
+    result = Verification(own_receipt(run), receipt_digest(run))
     receipt = result.receipt
     try:
         result.problems += file_problems(run, receipt)
@@ -84,13 +84,13 @@ def verify_run(run: Path, *, store: Store | None = None, run_plan_code: bool = F
 
 def read_intact(run: Path) -> Receipt:
     """The receipt of a folder whose files all match it."""
-    receipt = _own_receipt(run)
+    receipt = own_receipt(run)
     if problem := next(file_problems(run, receipt), None):
         raise ReceiptError(f"{run}: {problem}")
     return receipt
 
 
-def _own_receipt(run: Path) -> Receipt:
+def own_receipt(run: Path) -> Receipt:
     if (run / RECEIPT).is_symlink():
         raise ReceiptError(f"{run / RECEIPT} is a link, where a plain file is due")
     return read_receipt(run)
