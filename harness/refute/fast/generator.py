@@ -46,9 +46,12 @@ class FastGenerator:
         self._halves: tuple[object, Graphed] | None = None
         self._conditioned: tuple[list[str], Tensor, Tensor] | None = None
 
-    def check_site(self, site: Block) -> None:
+    def prepare(self, site: Block) -> None:
+        """For a new batch shape, whose audit needs the memory that the last one's graphs hold."""
         is_step = any(step.name == site.name for step in self.unet.steps)
         require(is_step, "a resnet, attention or resampler of the UNet as the site")
+        self._halves = None
+        torch.cuda.empty_cache()
 
     def generate(self, pairs: Sequence[Pair], site: Block, edit: Edit) -> Generated:
         latents = self.denoise(pairs, site, edit)

@@ -40,6 +40,8 @@ class Graphed:
         return {"pool": torch.cuda.graph_pool_handle(), "stream": torch.cuda.Stream()}
 
     def _record(self, inputs: list[Any]) -> tuple[list[Any], torch.cuda.CUDAGraph, Any]:
+        # Blocks that were cached for other shapes seldom fit, and would stay reserved beside the new ones.
+        torch.cuda.empty_cache()
         # Kernels are compiled and planned on their first call, which cannot be recorded.
         self.function(*inputs)
         graph = torch.cuda.CUDAGraph()

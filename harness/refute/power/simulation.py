@@ -3,9 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import islice
 
 import numpy as np
+from numpy.typing import NDArray
 
 from refute.plan.schema import ControlKind, Plan, is_control, is_fake
 from refute.plan.variants import ADDED
@@ -69,7 +71,7 @@ def threshold(plan: Plan, assumed: Assumptions, scorer: str) -> float:
 
 
 def simulate(plan: Plan, assumed: Assumptions, truth: Truth, rng: np.random.Generator) -> ScoreTable:
-    arms = (*plan.fixed_arms, *map(control_arm, range(plan.controls.count)))
+    arms, fakes, controls = _arms(plan.fixed_arms, plan.controls.count)
     prompts, seeds = len(plan.data.prompts), len(plan.data.seeds)
     shape, shared = (prompts, seeds, len(arms)), assumed.shared
     steered = np.arange(len(arms)) != BASELINE
@@ -92,8 +94,7 @@ def simulate(plan: Plan, assumed: Assumptions, truth: Truth, rng: np.random.Gene
     draws = [alike(len(plan.scorers), shared.scorer_correlation, *part) for part in parts]
     if truth.screened > 1:
         draws[0][:, TARGET] = _screened_effect(plan, assumed.scorers[plan.first_scorer], truth.screened, rng)
-    fakes, siblings = np.array([*map(is_fake, arms)]), np.array([*map(is_control, arms)])
-    siblings &= rng.spawn(1)[0].random(len(arms)) < _drawn_siblings(plan, shared)
+    siblings = controls & (rng.spawn(1)[0].random(len(arms)) < _drawn_siblings(plan, shared))
     for scorer, of_arm, of_prompt, of_pair, of_image in zip(plan.scorers, *draws, strict=True):
         noise = assumed.scorers[scorer]
         effects = np.where(fakes, noise.fake_sd, noise.control_sd) * of_arm
@@ -135,6 +136,13 @@ def simulate(plan: Plan, assumed: Assumptions, truth: Truth, rng: np.random.Gene
         change += 2 * one.margin * (truth.breaks == "unchanged")
         unchanged[name] = np.stack([np.zeros_like(change), change], 2)
     return ScoreTable(tuple(plan.data.prompts), tuple(plan.data.seeds), arms, columns, unchanged)
+
+
+@lru_cache(maxsize=1)
+def _arms(fixed: tuple[str, ...], controls: int) -> tuple[tuple[str, ...], NDArray[np.bool_], NDArray[np.bool_]]:
+    """With which of them are fakes, and which are controls."""
+    arms = (*fixed, *map(control_arm, range(controls)))
+    return arms, np.array([*map(is_fake, arms)]), np.array([*map(is_control, arms)])
 
 
 def faults_of(plan: Plan) -> list[str]:

@@ -16,6 +16,8 @@ POWER = 0.9
 FALSE_PASS_RATE = 0.01
 CONFIDENCE = 0.95
 DATASETS = 200
+# The confidence at which a design is given up before all its datasets have been tried.
+HOPELESS = 0.999
 PROMPT_COUNTS = (5, 7, 10, 15, 20, 30, 40, 60, 100)
 
 
@@ -56,5 +58,9 @@ def suggest(plan: Plan, assumed: Assumptions, truth: Truth, seed: int) -> list[S
 
 
 def _at_most(errors: Iterator[bool], allowed: int) -> bool:
-    """Stops simulating at the first error too many."""
-    return not any(islice(filter(None, islice(errors, DATASETS)), allowed, None))
+    """Stops simulating at the first error too many, or once errors plainly come too fast."""
+    trials = (trial for trial, is_error in enumerate(islice(errors, DATASETS), start=1) if is_error)
+    return not any(
+        count > allowed or rates.lower_bound(count, trial, HOPELESS) > allowed / DATASETS
+        for count, trial in enumerate(trials, start=1)
+    )

@@ -1,5 +1,6 @@
 """Size-controlled effects with their intervals, as the published and the strict crop rules estimate them."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -52,12 +53,23 @@ def estimates(table: ScoreTable, plan: Plan, scorer: str) -> Estimates:
 def fit_with_areas(
     table: ScoreTable, scorer: str, areas: Floats, weights: Floats, *, instrumented: bool
 ) -> size_control.Fit:
-    sizes = pair_changes(np.log(areas))
-    instrument = None
-    if instrumented:
-        second = np.where(np.isnan(sizes), np.nan, np.log(table.columns["area_2"][:, :, 1:]))
-        instrument = size_control.instrument_from(second)
+    sizes, instrument = _sizes(table, areas, instrumented=instrumented)
     return size_control.fit(pair_changes(table.columns[scorer]), sizes, weights, instrument)
+
+
+def _sizes(table: ScoreTable, areas: Floats, *, instrumented: bool) -> tuple[Floats, Floats | None]:
+    """The changes in log area, and their instrument."""
+    sizes = pair_changes(np.log(areas))
+    if not instrumented:
+        return sizes, None
+    second = np.where(np.isnan(sizes), np.nan, np.log(table.columns["area_2"][:, :, 1:]))
+    return sizes, size_control.instrument_from(second)
+
+
+@lru_cache(maxsize=1)
+def _instrumented_sizes(table: ScoreTable) -> tuple[Floats, Floats | None]:
+    """Every scorer has the same."""
+    return _sizes(table, table.columns["area"], instrumented=True)
 
 
 @lru_cache(maxsize=8)
@@ -73,13 +85,14 @@ def _bootstrapped(table: ScoreTable, scorer: str, resamples: int, seed: int, per
 @lru_cache(maxsize=8)
 def _instrumented(table: ScoreTable, scorer: str, percentile: float) -> Estimates:
     weights = jackknife.weights(len(table.prompts))
-    fit = fit_with_areas(table, scorer, table.columns["area"], weights, instrumented=True)
+    changes, (sizes, instrument) = pair_changes(table.columns[scorer]), _instrumented_sizes(table)
+    fit = size_control.fit(changes, sizes, weights, instrument)
     slope_interval = jackknife.ratio_interval(fit.rise, fit.run, percentile / 100)
     if slope_interval is None or np.isnan(fit.slope).any():
         return Estimates(np.nan, {}, {}, NO_AGREEMENT)
     # A slope that is extrapolated can make an effect out of nothing, so it may only ever lower one.
-    usable = ~np.isnan(pair_changes(table.columns["area"]))
-    totals = weights @ np.where(usable, pair_changes(table.columns[scorer]), 0).sum(1)
+    usable = ~np.isnan(sizes)
+    totals = weights @ np.where(usable, changes, 0).sum(1)
     both = (fit.effects, totals / np.maximum(weights @ usable.sum(1), 1))
     low, high = np.min([jackknife.interval(effects, percentile / 100) for effects in both], axis=0)
     return _by_arm(table, replace(fit, effects=np.minimum(*both)), low, high, slope_interval)
@@ -92,10 +105,11 @@ def _by_arm(
     high: Floats,
     slope_interval: tuple[float, float] | None = None,
 ) -> Estimates:
-    estimable = [(table.arms[1 + at], at) for at in np.flatnonzero(~np.isnan(low))]
+    columns = zip(table.arms[1:], fit.effects[0].tolist(), low.tolist(), high.tolist(), strict=True)
+    estimable = [row for row in columns if not math.isnan(row[2])]
     return Estimates(
         float(fit.slope[0]),
-        {arm: float(fit.effects[0, at]) for arm, at in estimable},
-        {arm: (float(low[at]), float(high[at])) for arm, at in estimable},
+        {arm: effect for arm, effect, _, _ in estimable},
+        {arm: (lower, upper) for arm, _, lower, upper in estimable},
         slope_interval=slope_interval,
     )

@@ -3,12 +3,15 @@
 An array of estimates has the whole table's first, then one without each prompt, as `weights` orders them.
 """
 
+from functools import lru_cache
+
 import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 
 
+@lru_cache(maxsize=4)
 def weights(prompts: int) -> Floats:
     return np.vstack([np.ones(prompts), 1 - np.eye(prompts)])
 

@@ -63,6 +63,7 @@ def test_a_study_with_no_run_under_its_seal_withholds_the_verdict(root):
     painted.add_study(root, "demo/later")
     said = command("verify", archive := export(root))
     assert (said.code, "later NO VERDICT" in said.headline) == (12, True)
+    assert command("reproduce", archive, "--run-plan-code", "--pairs", 1, cwd=root).code == 12
     archive.unlink()
     run_study(root, "demo/later")
     (root / "prereg/demo/crops.seal.json").unlink()

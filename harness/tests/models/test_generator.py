@@ -53,7 +53,7 @@ def test_each_arm_is_the_image_that_the_pipeline_makes_alone_with_a_hook(models,
     steering = helpers.steering(generator, at_steps=at_steps)
     expected = by_hand(models, name, steering[1].deltas[2], steps, guidance, at_steps or range(steps))
     for path in (generator, FastGenerator(generator)):
-        pixels = path.generate([("a dog", 7)], *steering).outputs
+        pixels = path.generate([("a cat", 1), ("a dog", 7)], *steering).outputs[1::2]
         assert grey_gap(pixels[2], expected).max() <= 1
         assert grey_gap(pixels[2], expected).mean() < 0.01
         assert grey_gap(pixels[0], expected).mean() > 0.02 + 10 * grey_gap(pixels[2], expected).mean()
@@ -78,7 +78,7 @@ def test_the_fast_path_steers_other_blocks_alike(generator, site):
 @pytest.mark.parametrize("site", ["mid_block", "down_blocks.1", "mid_block.attentions.0.transformer_blocks.0"])
 def test_the_stock_path_serves_blocks_that_the_fast_one_does_not(generator, site):
     with pytest.raises(Unsupported):
-        FastGenerator(generator).check_site(helpers.steering(generator, site)[0])
+        FastGenerator(generator).prepare(helpers.steering(generator, site)[0])
     pixels = generator.generate([("a cat", 1)], *helpers.steering(generator, site)).outputs
     assert grey_gap(pixels[1], pixels[0]).mean() > 0.05
 

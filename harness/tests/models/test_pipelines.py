@@ -12,6 +12,7 @@ import torch
 
 from refute.base.errors import ModelError, PlanError
 from refute.base.files import sha256
+from refute.fast.transformer import FastTransformer
 from refute.models.edits.addition import Addition
 from refute.models.generators.diffusion import DiffusionGenerator
 from refute.plan.intervention import Intervention, Mask
@@ -78,9 +79,11 @@ def test_each_arm_is_the_image_that_the_pipeline_makes_alone_with_a_hook(models,
             image = output if "pixart" in name else output[1]
             image.unflatten(1, (8, 8))[:, :4, 2:] += edit.deltas[2]
 
-    pixels, finite = generator.generate([PAIR], located(generator, site, CORNER, at_steps), edit)
-    assert finite.tolist() == [True] * 3
-    assert_is_the_last_arm(by_hand(generator, f"transformer.{site}", hook), pixels)
+    expected, block = by_hand(generator, f"transformer.{site}", hook), located(generator, site, CORNER, at_steps)
+    for path in (generator, FastTransformer(generator)):
+        pixels, finite = path.generate([("a cat", 1), PAIR], block, edit)
+        assert finite.tolist() == [True] * 6
+        assert_is_the_last_arm(expected, pixels[1::2])
 
 
 @pytest.mark.parametrize(
@@ -135,7 +138,9 @@ def test_a_text_encoder_is_steered_on_the_prompt_and_not_on_the_empty_one(models
 
     # On its first use an encoder installs the hooks that record its hidden states, which then precede any other.
     generator.observe([PAIR], block, lambda *_: None)
-    assert_is_the_last_arm(by_hand(generator, path, hook), generator.generate([PAIR], block, edit).outputs)
+    expected = by_hand(generator, path, hook)
+    for one in [generator] if name in ("sd1", "sdxl") else [generator, FastTransformer(generator)]:
+        assert_is_the_last_arm(expected, one.generate([("a cat", 1), PAIR], block, edit).outputs[1::2])
 
 
 @pytest.mark.parametrize(
@@ -212,6 +217,7 @@ def test_a_whole_study(models, tmp_path, name, intervention):
     rows = list(csv.DictReader(result.files["scores.csv"].splitlines()))
     assert len({row["image"] for row in rows}) == len(rows) == 20
     assert result.judgement.verdict.name == "FAIL"
+    assert not any(maker.failed_audit for maker in result.evidence.makers.values())
     hashed = {file.partition("/")[0] for file in result.evidence.weights["model"].files}
     assert hashed == {path.name for path in (models / name).iterdir()}
 

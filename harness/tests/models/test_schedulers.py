@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from refute.base.errors import ModelError
+from refute.fast.generator import FastGenerator
 from refute.models.edits.addition import Addition
 from refute.models.generators.diffusion import DiffusionGenerator
 from refute.models.schedulers import ACCEPTED, PNDM, steered_passes
@@ -51,6 +52,14 @@ def test_every_pass_has_a_step_and_every_arm_the_same_noise(generator, name):
     pixels, finite = generator.generate([("a dog", 3)], site, Addition(torch.zeros(2, WIDTH)))
     assert site.passes == (True,) * len(generator.pipeline.scheduler.timesteps)
     assert finite.all() and helpers.grey_gap(*pixels).mean() < 0.05
+
+
+@pytest.mark.parametrize("name", ACCEPTED)
+def test_the_fast_path_follows_every_scheduler(generator, name):
+    site, edit = use(generator, name, [1], **STOCHASTIC.get(name, {})), helpers.steering(generator, count=2)[1]
+    pairs = [("a dog", 3), ("a cat", 4)]
+    fast, stock = (path.generate(pairs, site, edit).outputs for path in (FastGenerator(generator), generator))
+    assert helpers.grey_gap(fast, stock).mean() < 0.05
 
 
 @pytest.mark.parametrize(

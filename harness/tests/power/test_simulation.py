@@ -113,17 +113,8 @@ def test_whole_images_stop_a_zoom_and_pass_an_effect_under_the_zoom_check(whole)
 def test_suggested_sizes_grow_with_noise_and_keep_their_promise(whole, monkeypatch):
     monkeypatch.setattr(sizes, "DATASETS", 100)
     plan = sizes.resized(whole, 20, 1)
-    quiet, noisy = (
-        next(
-            sizes.suggest(
-                plan,
-                Assumptions.default(["clip"]).but({"prompt_sd": sd, "fake_sd": 0.4, "sibling_share": 0}),
-                Truth(1.5),
-                1,
-            )
-        )
-        for sd in (0.5, 2.5)
-    )
+    assumed = Assumptions.default(["clip"]).but({"fake_sd": 0.4, "sibling_share": 0})
+    quiet, noisy = (sizes.suggest(plan, assumed.but({"prompt_sd": sd}), Truth(1.5), 1)[0] for sd in (0.5, 2.5))
     assert 7 <= quiet.prompts < noisy.prompts
     assert noisy.images == 23 * noisy.prompts * noisy.seeds
     assert pass_rate(sizes.resized(plan, noisy.prompts, noisy.seeds), Truth(1.5), prompt_sd=2.5) >= 0.88

@@ -7,12 +7,13 @@ import torch
 
 from refute.base.errors import ExperimentError
 from refute.compute import image_scoring
-from refute.fast import grounding_dino, ops
+from refute.fast import grounding_dino, ops, transformer
 from refute.fast.generator import FastGenerator
 from refute.fast.preprocess import Preprocessor
 from refute.fast.towers import FastScorer
 from refute.models.detectors import Owl
 from refute.models.generators.hooks import Block
+from tests.models.test_pipelines import local_plan
 from tests.support.projects import crop_plan, run, seal, whole_image_plan
 
 
@@ -64,6 +65,41 @@ def test_a_broken_stage_gives_way_to_the_stock_one_and_says_so(study, models, mo
     assert [float(row["clip"]) for row in rows(result)] == pytest.approx(
         [float(row["clip"]) for row in rows(sound)], abs=0.05
     )
+
+
+def last_time_throughout(condition, self, prompts):
+    times, text = condition(self, prompts)
+    return times[-1:].expand_as(times), text
+
+
+def guided_backwards(condition, self, prompts):
+    times, text = condition(self, prompts)
+    return times, text.flip(0)
+
+
+def every_step_steered(denoise, self, pairs, site, edit):
+    return denoise(self, pairs, replace(site, passes=None), edit)
+
+
+@pytest.mark.parametrize(
+    ("model", "owner", "name", "change"),
+    [
+        ("sdxl", FastGenerator, "_condition", last_time_throughout),
+        ("sdxl", FastGenerator, "_condition", guided_backwards),
+        ("sdxl", FastGenerator, "denoise", every_step_steered),
+        ("sd3", transformer, "shared", lambda shared, blocks, kept, sources: shared(blocks, kept, sources.flip(0))),
+        ("sd3", transformer, "Decoder", lambda decoder, *given: lambda x: decoder(*given)(x).flip(-1)),
+    ],
+)
+def test_a_fast_path_that_breaks_over_guided_steps_gives_way(
+    study, models, tmp_path, monkeypatch, model, owner, name, change
+):
+    site = {"site": "transformer_blocks.0"} if model == "sd3" else {}
+    changes = {"model": {"steps": 2, "guidance": 4.0}, "intervention": site | {"at_steps": [1]}}
+    plan = local_plan(tmp_path, models, model, **changes)
+    wrap(monkeypatch, owner, name, change)
+    makers = [maker for maker in study(plan).evidence.makers.values() if maker.model == "model" and maker.audit]
+    assert {maker.why_stock for maker in makers} == {"the fast path was out of tolerance"}
 
 
 @pytest.mark.parametrize("stock", [False, True])

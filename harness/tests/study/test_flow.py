@@ -9,9 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from refute.base.errors import ExperimentError
+from refute.compute.jobs import Generate
 from refute.compute.reference import observe
 from refute.models.featurizers.goodfire import BatchTopK
 from refute.plan.design import Controls
+from refute.receipts.schema import CALIBRATION_SCORES
 from refute.study.controls import matched_controls
 from tests.models import helpers
 from tests.support.projects import crop_plan, whole_image_plan
@@ -59,6 +61,15 @@ def test_trap_densities_and_controls_are_the_same_at_any_batch_size(study, model
     small, large = (study(whole_image_plan(models, model={"batch": batch})).evidence.steering for batch in (2, 24))
     assert (small.batch, large.batch) == (2, 5)
     assert small.densities == large.densities
+
+
+def test_calibration_pairs_share_a_batch_and_score_as_they_do_alone(study, models, started, rows):
+    calibration = {"prompts": ["a goat", "a fox", "a pig"], "strengths": [1.0]}
+    together = study(whole_image_plan(models, calibration=calibration))
+    assert [(len(job.pairs), job.spare) for job in started if isinstance(job, Generate)][:2] == [(2, 0), (1, 1)]
+    alone = study(whole_image_plan(models, calibration=calibration, model={"batch": 2}), stock=True)
+    found, due = ([float(row["clip"]) for row in rows(one, CALIBRATION_SCORES)] for one in (together, alone))
+    assert len(set(due)) == 6 and found == pytest.approx(due, abs=0.02)
 
 
 def test_trap_a_zero_strength_arm_is_its_baseline_bit_for_bit_also_after_a_resume(study, models, tmp_path, rows):

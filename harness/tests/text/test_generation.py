@@ -21,7 +21,7 @@ from refute.models.arms import BASELINE, Arm
 from refute.models.edits.addition import Addition
 from refute.models.edits.knockout import Knockout
 from refute.models.generators.language import LanguageModel
-from refute.models.generators.sampling import Sampler, noise_keys, uniform
+from refute.models.generators.sampling import Sampler, noise_keys, top, uniform
 from refute.models.loading import Loading
 from refute.plan.text import TextPlan
 from refute.plan.text_models import LanguageModelSpec
@@ -304,3 +304,13 @@ def test_samples_follow_the_softmax(temperature, cuts):
     shares = shares[: kept or int((shares.cumsum(0) < top_p).sum()) + 1]
     assert sorted(counts) == list(range(len(shares)))
     assert stats.chisquare([counts[token] for token in sorted(counts)], draws * shares / shares.sum()).pvalue > 0.001
+
+
+@given(st.integers(1, 3000), st.integers(1, 8), st.integers(0, 2**32), st.booleans())
+def test_the_largest_logits_are_those_of_topk(vocabulary, count, seed, in_order):
+    logits = torch.randn(3, vocabulary, generator=torch.Generator().manual_seed(seed))
+    # In order, all of them lie in the last run or beyond it.
+    logits = logits.sort().values if in_order else logits
+    best, tokens = top(logits, count)
+    assert torch.equal(best, logits.topk(min(count, vocabulary)).values)
+    assert torch.equal(logits.gather(1, tokens), best)
