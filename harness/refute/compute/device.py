@@ -141,6 +141,9 @@ class DeviceWorker:
             folder, weights = self.library.fetch(model.spec)
             if weights.files != model.weights.files:
                 raise ModelError(f"{model.spec.label}: the files in {folder} are not the ones that this run began with")
+            # An audit holds its model twice, which is when a study needs the most memory.
+            for generation in (one for one in self._loaded.values() if isinstance(one, Generation)):
+                generation.release()
             free_memory(self.device)
             self._loaded[key] = build(Loading(folder, self.device, self.settings.rehearse, model.code))
             free_memory(self.device)

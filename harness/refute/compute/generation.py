@@ -30,11 +30,17 @@ class Generation(ABC):
     """There is one subclass for each kind of output."""
 
     noun: str
+    _fast: Any = None
 
     def __init__(self, generator: Generator, why_stock: str | None) -> None:
         self.generator, self.why_stock = generator, why_stock
         self._paths: dict[tuple[str, int, int], tuple[Any, Maker]] = {}
         self._prepared: object = None
+
+    def release(self) -> None:
+        """Give back what the fast path keeps for the next batch: its graphs, and any cache of keys and values."""
+        if self._fast:
+            self._fast.release()
 
     def prepare(self, job: Generate, site: Any, basis: Basis) -> None:
         intervention = job.setup.intervention
@@ -48,6 +54,7 @@ class Generation(ABC):
         arms, pairs = self._groups[0], self._audited_pairs(job)
         # Each batch shape is audited: a kernel can be right at one and wrong at another.
         if (shape := (job.setup.identity, len(arms), len(pairs))) not in self._paths:
+            self.release()
             rows = sorted({0, min(1, len(arms) - 1), len(arms) - 1})
             few = edit_class(intervention).of([arms[at] for at in rows], basis, intervention)
             trial, dtypes = partial(self._trial, pairs, rows, few), (self.generator.dtype,) * 2

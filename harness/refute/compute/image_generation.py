@@ -33,7 +33,7 @@ class ImageGeneration(Generation):
         if not isinstance(generator := self.generator, DiffusionGenerator):
             raise Unsupported("the fast path needs a stock pipeline")
         fast = self._fast or (FastGenerator if generator.family.denoiser == "unet" else FastTransformer)(generator)
-        fast.prepare(self._site)
+        fast.check_site(self._site)
         ends = sorted({0, len(pairs) - 1})
         stock = generator.generate([pairs[at] for at in ends], self._site, few)
         compared = [row * len(pairs) + at for row in rows for at in ends]

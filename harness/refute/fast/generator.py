@@ -13,7 +13,7 @@ from refute.fast import require
 from refute.fast.graphs import Graphed
 from refute.fast.layers import upload
 from refute.fast.unet import UNet
-from refute.fast.vae import Decoder
+from refute.fast.vae import PIXELS_AT_ONCE, Decoder
 from refute.models.edits import Edit
 from refute.models.generators import Generated, Pair
 from refute.models.generators.diffusion import DiffusionGenerator, by_arm, to_pixels
@@ -36,7 +36,8 @@ class FastGenerator:
         require(pipeline.vae.config.latents_mean is None, "latents with one scale")
         self.generator, self.dtype, self.is_guided = generator, generator.dtype, generator.spec.guidance > 1
         self.unet = UNet(pipeline.unet, generator.latent_side, self.dtype)
-        self.decoder = Decoder(pipeline.vae, self.dtype)
+        # Guidance doubles what the graphs hold, which leaves less for decoding.
+        self.decoder = Decoder(pipeline.vae, self.dtype, PIXELS_AT_ONCE // (1 + self.is_guided))
         # Its timesteps stay on the CPU, so that looking one up never waits.
         self._scheduler = type(pipeline.scheduler).from_config(pipeline.scheduler.config)
         self._scheduler.set_timesteps(generator.spec.steps)
@@ -46,12 +47,12 @@ class FastGenerator:
         self._halves: tuple[object, Graphed] | None = None
         self._conditioned: tuple[list[str], Tensor, Tensor] | None = None
 
-    def prepare(self, site: Block) -> None:
-        """For a new batch shape, whose audit needs the memory that the last one's graphs hold."""
+    def check_site(self, site: Block) -> None:
         is_step = any(step.name == site.name for step in self.unet.steps)
         require(is_step, "a resnet, attention or resampler of the UNet as the site")
+
+    def release(self) -> None:
         self._halves = None
-        torch.cuda.empty_cache()
 
     def generate(self, pairs: Sequence[Pair], site: Block, edit: Edit) -> Generated:
         latents = self.denoise(pairs, site, edit)

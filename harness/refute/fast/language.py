@@ -46,6 +46,9 @@ class FastLanguageModel:
         self.can_graph = bool(ops.kernels_for(token)) and not waits_for_device(probe)
         self._kept: tuple[object, KeyValueCache, Any] | None = None
 
+    def release(self) -> None:
+        self._kept = None
+
     def generate(self, pairs: Sequence[Pair], site: LanguageSite, edit: Edit) -> Generated:
         return self.with_logits(pairs, site, edit)[0]
 
@@ -80,7 +83,7 @@ class FastLanguageModel:
         starts, room = (1 - batch.attended).sum(1), -(-batch.edited.shape[1] // ROOM_STEP) * ROOM_STEP
         # The pass holds the edit, so no other can come to have its id.
         if not self._kept or self._kept[0] != (id(edit), site, len(starts), room):
-            self._kept = None
+            self.release()
             unedited = 0 if self.generator.spec.new_tokens else site.layers_before()
             arms = [1 if at < unedited else len(edit) for at in range(len(self.windows))]
             cache = KeyValueCache(starts, arms, self.windows, room)

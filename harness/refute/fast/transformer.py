@@ -35,8 +35,11 @@ class FastTransformer:
                 # Blocks of one class share their compiled code, and the hook stays outside it.
                 block.forward = partial(_at_any_batch_size, torch.compile(block.forward))
 
-    def prepare(self, site: Block) -> None:
-        """Any site will do, and no memory is held between batches."""
+    def check_site(self, site: Block) -> None:
+        """Any will do."""
+
+    def release(self) -> None:
+        """Nothing is kept between batches."""
 
     def generate(self, pairs: Sequence[Pair], site: Block, edit: Edit) -> Generated:
         arms, passes = len(edit), 0

@@ -31,9 +31,9 @@ class _Attention:
 
 
 class Decoder:
-    def __init__(self, vae: Any, dtype: torch.dtype) -> None:
+    def __init__(self, vae: Any, dtype: torch.dtype, pixels_at_once: int = PIXELS_AT_ONCE) -> None:
         stock = vae.decoder
-        self.dtype = dtype
+        self.dtype, self.pixels_at_once = dtype, pixels_at_once
         self.zoom = 2 ** (len(stock.up_blocks) - 1)
         scale = self.scale = HALF_SCALE if dtype == torch.float16 else 1.0
         entry = [layer for layer in (vae.post_quant_conv, stock.conv_in) if layer is not None]
@@ -50,7 +50,7 @@ class Decoder:
 
     def __call__(self, latents: Tensor) -> Tensor:
         """As the VAE's own `decode`, but in float32."""
-        at_once = max(1, PIXELS_AT_ONCE // (latents.shape[-1] * self.zoom) ** 2)
+        at_once = max(1, self.pixels_at_once // (latents.shape[-1] * self.zoom) ** 2)
         return torch.cat([self._decode(part) for part in latents.split(at_once)])
 
     def _decode(self, latents: Tensor) -> Tensor:

@@ -78,7 +78,7 @@ def test_the_fast_path_steers_other_blocks_alike(generator, site):
 @pytest.mark.parametrize("site", ["mid_block", "down_blocks.1", "mid_block.attentions.0.transformer_blocks.0"])
 def test_the_stock_path_serves_blocks_that_the_fast_one_does_not(generator, site):
     with pytest.raises(Unsupported):
-        FastGenerator(generator).prepare(helpers.steering(generator, site)[0])
+        FastGenerator(generator).check_site(helpers.steering(generator, site)[0])
     pixels = generator.generate([("a cat", 1)], *helpers.steering(generator, site)).outputs
     assert grey_gap(pixels[1], pixels[0]).mean() > 0.05
 
