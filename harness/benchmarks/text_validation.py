@@ -49,6 +49,8 @@ def run_claim(job: tuple[int, str], draw: str, device: str) -> Record:
         result = run_study(sealed, session)
     except ExperimentError as error:
         return {"true": {"verdict": Verdict.NO_VERDICT, "not_held": str(error)}, "random": []}
+    if result.judgement.stopped_early:
+        return {"true": validation.outcome(result.judgement), "random": []}
     applied = result.evidence and result.evidence.steering
     assert applied and applied.magnitude
     plan, data = sealed.scored_plan, result.files[SCORES].encode()
