@@ -46,7 +46,7 @@ def test_a_whole_lab_packet_is_rated_and_scored_as_scripted(tmp_path, pytestconf
     }
     projects.seal(tmp_path, "lab_mouth/human", plan)
     assert refute("rate", "pack", "lab_mouth/human", "--out", tmp_path / "packet", cwd=tmp_path).code == 0
-    with browser.chromium() as chromium, browser.visit(chromium, Path(tmp_path, "packet/index.html")) as page:
+    with browser.launch("chromium") as chromium, browser.visit(chromium, Path(tmp_path, "packet/index.html")) as page:
         page.get_by_label("Nothing").check()
         page.click("#start")
         for number in range(1, 109):

@@ -18,7 +18,7 @@ HOSTILE = "</script><script>throw 1</script> =1+1 <b>\"'&"
 
 @pytest.fixture(scope="module")
 def chromium():
-    with browser.chromium() as launched:
+    with browser.launch("chromium") as launched:
         yield launched
 
 

@@ -15,7 +15,7 @@ PROMPTS = [HOSTILE, "=1+1", "w" * 300, *painted.PROMPTS]
 
 @pytest.fixture(scope="module")
 def chromium():
-    with browser.chromium() as running:
+    with browser.launch("chromium") as running:
         yield running
 
 
