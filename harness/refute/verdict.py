@@ -67,6 +67,12 @@ class Finding:
     def check(self) -> Check:
         return Check(self.rule, self.scorer)
 
+    @property
+    def decimals(self) -> int:
+        """Enough of them that a near miss does not read as a tie."""
+        value, threshold = self.value or 0, self.threshold or 0
+        return next((more for more in range(2, 9) if round(value, more) != round(threshold, more)), 2)
+
     def __str__(self) -> str:
         return f"{self.outcome:<13} {self.check!s:<21} {self.sentence}"
 

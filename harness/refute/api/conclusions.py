@@ -1,17 +1,22 @@
 """From a study's result to its verdict line, its receipt and its claim's report."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from refute.base.errors import RefuteError
 from refute.base.files import size_text
+from refute.base.project import sealed_studies
 from refute.plan.sealing import SealedPlan, follow_ups
 from refute.receipts.earlier import earlier_notes
 from refute.receipts.evidence import Effort, Evidence
-from refute.receipts.runs import StudyResult, read_receipt, write_run
+from refute.receipts.runs import StudyResult, read_receipt, run_folders, write_run
 from refute.rules.added import measured
+from refute.rules.answer import NOT_RUN, Answer, Contribution, answer
 from refute.rules.judge import flags
-from refute.verdict import Judgement, Verdict, verdict_lines
+from refute.rules.summary import verdict_lines
+from refute.verdict import Judgement, Verdict
 
 
 @dataclass
@@ -53,21 +58,54 @@ class Conclusion:
         is_scored = self.result and self.result.evidence and self.judgement and self.judgement.findings
         return measured(self.sealed.scored_plan) if self.sealed and is_scored else ""
 
-    def lines(self) -> list[str]:
+    @property
+    def contribution(self) -> Contribution:
+        if not self.judgement:
+            return Contribution(self.study, None, self.status)
+        if not (self.sealed and self.result):
+            return Contribution(self.study, self.judgement.verdict, self.judgement.reason)
+        return Contribution.of(self.sealed, self.judgement, self.result.figures, set_aside=bool(self.set_aside_by))
+
+    def lines(self, *, brief: bool = False) -> list[str]:
         if not self.judgement:
             return [f"{self.study}: {self.status}", *self.extra_lines]
-        details = [self.measured] if self.measured else []
-        if result := self.result:
-            if self.sealed and (evidence := result.evidence):
-                details += evidence.steering.lines(self.sealed.scored_plan) if evidence.steering else []
-            details += flags(result.figures) if self.judgement.findings else []
-            details += [_effort_line(result.evidence)] if result.evidence else []
-        details += [f"Receipt: {self.run / 'receipt.json'}"] if self.run else []
+        plan, figures = self.sealed.plan if self.sealed else None, self.result.figures if self.result else {}
+        details = flags(figures) if self.judgement.findings else []
+        # A rehearsal is run for its time and memory.
+        if not brief or self.judgement.verdict is Verdict.NO_VERDICT:
+            details += self._details()
         return [
-            *verdict_lines(self.study, self.judgement, self.notes),
+            *verdict_lines(self.study, self.judgement, plan, figures, notes=self.notes, brief=brief),
             *(f"  {line}" for line in details),
             *self.extra_lines,
         ]
+
+    def _details(self) -> Iterator[str]:
+        if self.measured:
+            yield self.measured
+        if self.sealed and self.result and (evidence := self.result.evidence):
+            yield from evidence.steering.lines(self.sealed.scored_plan) if evidence.steering else ()
+            yield _effort_line(evidence)
+        if self.run:
+            yield f"Receipt: {self.run / 'receipt.json'}"
+
+
+def claim_answer(conclusions: Sequence[Conclusion], artifacts: Path) -> Answer:
+    """From one claim's conclusions. A sealed study that this session did not run is open, whatever it gave before."""
+    root, claim = conclusions[0].root, conclusions[0].study.partition("/")[0]
+    studies = {one.study: one.contribution for one in conclusions if one.status != NOT_RUN}
+    for study in [*(one.study for one in conclusions), *sealed_studies(root, claim)]:
+        if study not in studies:
+            studies[study] = Contribution(study, None, _left_out(artifacts, study))
+    return answer(claim, list(studies.values()))
+
+
+def _left_out(artifacts: Path, study: str) -> str:
+    claim, _, name = study.partition("/")
+    if runs := [run for run in run_folders(artifacts, claim) if run.parent.name == name]:
+        with suppress(RefuteError):
+            return f"{NOT_RUN} this time; its last run gave {read_receipt(runs[-1]).verdict}"
+    return NOT_RUN
 
 
 def _effort_line(evidence: Evidence) -> str:
@@ -120,13 +158,22 @@ def write_receipt(conclusion: Conclusion, artifacts: Path) -> None:
         conclusion.earlier_notes = earlier_notes(read_receipt(conclusion.run).earlier_runs, conclusion.sealed.seal)
 
 
-def write_report(artifacts: Path, claim: str, *, images: bool) -> tuple[Path | None, str]:
-    """The page, and a line that says where it is or why there is none."""
-    try:
-        from refute.report import write_claim_report
+def write_report(artifacts: Path, *claims: str, images: bool, root: Path | None = None) -> tuple[Path | None, str]:
+    """The last claim's page, and a line for each claim that says where its page is or why there is none."""
+    page, lines = None, []
+    # A page must never change a verdict, so no error leaves here.
+    for claim in claims:
+        try:
+            from refute.report import write_claim_report
 
-        page = write_claim_report(artifacts, claim, images=images)
-        return page, f"Report: {page}"
+            page = write_claim_report(artifacts, claim, images=images, root=root)
+            lines.append(f"Report: {page}")
+        except Exception as error:
+            lines.append(f"The report of {claim} could not be written: {error!r}. Run `refute report {claim}`.")
+    try:
+        from refute.report import write_index
+
+        write_index(artifacts, root=root)
     except Exception as error:
-        # A page must never change a verdict.
-        return None, f"The report of {claim} could not be written: {error!r}. Run `refute report {claim}`."
+        lines.append(f"The index of claims could not be written: {error!r}. Run `refute report`.")
+    return page, "\n".join(lines)

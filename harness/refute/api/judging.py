@@ -11,9 +11,9 @@ from refute.base.project import Where
 from refute.plan.sealing import open_sealed
 from refute.rules import judge as rules
 from refute.rules.added import measured
+from refute.rules.summary import verdict_lines
 from refute.rules.table import parse_table
 from refute.study import emptiness, inputs
-from refute.verdict import verdict_lines
 
 
 def judge(study: Where, scores: Where) -> Result:
@@ -31,6 +31,9 @@ def judge(study: Where, scores: Where) -> Result:
     emptiness.require_a_test(table, plan, emptiness.outputs_in(data, path, plan), None)
     with inputs.confined(sealed):
         judgement, figures = rules.judge(table, plan), rules.figures(table, plan)
-    lines = (*verdict_lines(name, judgement), *(f"  {line}" for line in [measured(plan), *rules.flags(figures)]))
-    judged = Study.of(name, judgement, lines, figures=figures, measured=measured(plan), _scores=(plan, data))
+    lines = (
+        *verdict_lines(name, judgement, plan, figures),
+        *(f"  {line}" for line in [measured(plan), *rules.flags(figures)]),
+    )
+    judged = Study.of(name, judgement, lines, plan, figures=figures, measured=measured(plan), _scores=(plan, data))
     return Result(name, by_own_name([judged]))

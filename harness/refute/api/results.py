@@ -10,8 +10,11 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 from pydantic import JsonValue
 
 from refute.base.errors import TableError
+from refute.plan.base import BasePlan
 from refute.plan.schema import Plan
+from refute.rules.answer import Answer
 from refute.rules.frames import score_frame
+from refute.rules.judge import questions
 from refute.verdict import Finding, Judgement, Verdict, gravest
 
 if TYPE_CHECKING:
@@ -23,6 +26,8 @@ class StudyFinding(Finding):
     """What one rule found, under one scorer, in the study CLAIM/STUDY."""
 
     study: str = ""
+    # What the rule asks, in plain words.
+    question: str = ""
 
 
 class Shown:
@@ -53,8 +58,13 @@ class Study(Shown):
     _scores: tuple[Plan, bytes] | None = None
 
     @classmethod
-    def of(cls, name: str, judgement: Judgement, lines: Iterable[str], **rest: Any) -> Self:
-        findings = tuple(StudyFinding(**asdict(finding), study=name) for finding in judgement.findings)
+    def of(
+        cls, name: str, judgement: Judgement, lines: Iterable[str], plan: BasePlan | None = None, **rest: Any
+    ) -> Self:
+        asked = questions(plan) if plan and judgement.findings else {}
+        findings = tuple(
+            StudyFinding(**asdict(one), study=name, question=asked[one.rule]) for one in judgement.findings
+        )
         return cls(name, judgement.verdict, judgement.reason, findings, judgement.notes, tuple(lines), **rest)
 
     def to_pandas(self) -> DataFrame:
@@ -80,6 +90,8 @@ class Result(Shown):
     name: str
     # By the study's own name, such as "main".
     studies: dict[str, Study]
+    # The whole claim's. None where only a table or a single run was at hand.
+    answer: Answer | None = None
     report: Path | None = None
     # What is said after the studies.
     closing: tuple[str, ...] = ()
@@ -87,7 +99,7 @@ class Result(Shown):
     @property
     def verdict(self) -> Verdict:
         """The gravest among the studies that count. Its `exit_code` is the one that pytest would give."""
-        return gravest(study.verdict for study in self.studies.values() if study.counts)
+        return self.answer.verdict if self.answer else gravest(one.verdict for one in self.studies.values())
 
     @property
     def findings(self) -> tuple[StudyFinding, ...]:
@@ -102,12 +114,10 @@ class Result(Shown):
 
     @property
     def headline(self) -> str:
-        return f"{self.name}: {self.verdict}"
+        return str(self.answer or "")
 
     def __str__(self) -> str:
-        # A lone study's first line says the same.
-        headline = [self.headline] * (self.name not in (study.name for study in self.studies.values()))
-        return "\n".join([*headline, *map(str, self.studies.values()), *self.closing])
+        return "\n".join(filter(None, [self.headline, *map(str, self.studies.values()), *self.closing]))
 
     def __bool__(self) -> NoReturn:
         _refuse_truth()

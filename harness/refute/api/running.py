@@ -5,7 +5,7 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from refute.api.conclusions import Conclusion, seniority, set_aside_by, write_receipt, write_report
+from refute.api.conclusions import Conclusion, claim_answer, seniority, set_aside_by, write_receipt, write_report
 from refute.api.results import Result, Study, by_own_name
 from refute.api.studies import problem_of, require_needed, run_study
 from refute.authoring.selection import select
@@ -61,11 +61,11 @@ def run(
                     conclusion.judgement = result.judgement
                     conclusion.set_aside_by = set_aside_by(sealed, result, selected)
                     write_receipt(conclusion, settings.artifacts)
-    studies = by_own_name(map(_study, conclusions))
+    studies, answer = by_own_name(map(_study, conclusions)), claim_answer(conclusions, settings.artifacts)
     if not any(conclusion.run for conclusion in conclusions):
-        return Result(selection.name, studies)
-    report, line = write_report(settings.artifacts, selection.claim, images=images)
-    return Result(selection.name, studies, report, (line,))
+        return Result(selection.name, studies, answer)
+    report, line = write_report(settings.artifacts, selection.claim, images=images, root=root)
+    return Result(selection.name, studies, answer, report, (line,))
 
 
 def _opened(root: Path, studies: list[str]) -> Iterator[Conclusion]:
@@ -85,6 +85,7 @@ def _study(conclusion: Conclusion) -> Study:
         conclusion.study,
         replace(judgement, notes=(*judgement.notes, *conclusion.notes)),
         conclusion.lines(),
+        sealed.plan if sealed else None,
         measured=conclusion.measured,
         counts=conclusion.counted is not None,
         figures=result.figures if result else {},

@@ -18,6 +18,7 @@ from refute.base.files import read_bytes
 from refute.base.project import Where, given_path
 from refute.plan.schema import Plan
 from refute.receipts.schema import SCORES
+from refute.rules.answer import answer
 from refute.verdict import Judgement, Verdict
 from refute.verification import archive
 from refute.verification.claims import Checked, check_runs
@@ -38,6 +39,11 @@ class Verified(Result):
     problems: tuple[str, ...] = ()
 
     @property
+    def verdict(self) -> Verdict:
+        """Whoever packed the runs may have left one out, so none is confirmed while a study is open."""
+        return Verdict.NO_VERDICT if self.answer and self.answer.open else super().verdict
+
+    @property
     def confirmed(self) -> bool:
         """Whether there is a verdict and it checks out, whichever it is."""
         return self.verdict is not Verdict.NO_VERDICT
@@ -48,10 +54,14 @@ class Verified(Result):
 
     @property
     def headline(self) -> str:
+        if not self.answer:
+            return ""
         if self.problems:
             return f"{self.name}: NOT VERIFIED"
-        each = ", ".join(f"{name} {one.verdict if one.counts else 'set aside'}" for name, one in self.studies.items())
-        return printable(f"{self.name}: {self.verdict}{', verified' if self.confirmed else ' to confirm'} ({each})")
+        state = (
+            "Verified: recomputed from the scores." if self.confirmed else "Not confirmed: a study has no verdict here."
+        )
+        return f"{printable(str(self.answer))}\n  {state}"
 
 
 def verify(
@@ -87,7 +97,8 @@ def verify(
                 sceptic.check(one.verification, runs.log)
         studies = by_own_name(_study(one, has_log=runs.log is not None) for one in checked)
     problems = tuple(printable(f"{one.runs.study}: {problem}") for one in checked for problem in one.problems)
-    return Verified(runs.claim or printable(checked[0].runs.study), studies, problems=problems)
+    whole = answer(runs.claim, [one.contribution for one in checked]) if runs.claim else None
+    return Verified(runs.claim or printable(checked[0].runs.study), studies, whole, problems=problems)
 
 
 def open_evidence(
@@ -132,9 +143,8 @@ def _study(study: Checked, *, has_log: bool) -> Study:
         return Study.of(name, judgement, [f"{name}: {status}", f"  {reason}"], counts=not study.set_aside_by)
     lines = summary(name, checked, has_log=has_log)
     if checked.problems:
-        return Study.of(name, Judgement(Verdict.NO_VERDICT, f"NOT VERIFIED: {checked.problems[0]}", ()), lines)
-    unconfirmed = "; ".join(item for item in checked.absent if item.startswith("a verdict"))
-    judgement = checked.confirmed or Judgement(Verdict.NO_VERDICT, f"Absent: {unconfirmed}", ())
+        return Study.of(name, Judgement(Verdict.NO_VERDICT, study.contribution.reason, ()), lines)
+    judgement = checked.confirmed or Judgement(Verdict.NO_VERDICT, study.contribution.reason, ())
     scores = None
     if checked.sealed and isinstance(checked.sealed.plan, Plan) and SCORES in checked.receipt.outputs:
         # Now, as an archive is unpacked only for the check.
@@ -143,7 +153,8 @@ def _study(study: Checked, *, has_log: bool) -> Study:
         name,
         replace(judgement, notes=(*judgement.notes, *study.history)),
         lines,
+        checked.sealed.plan if checked.sealed else None,
         counts=not study.set_aside_by,
-        figures=checked.receipt.figures,
+        figures=checked.figures or checked.receipt.figures,
         _scores=scores,
     )

@@ -4,8 +4,11 @@ import io
 import pkgutil
 import sys
 import traceback
+from itertools import chain
+from typing import Any
 
 import typer
+from typer.core import TyperGroup
 
 from refute import __version__
 from refute.base.errors import RefuteError
@@ -15,18 +18,42 @@ from refute.verdict import Verdict
 USAGE_ERROR = 2
 
 
+# In the order in which they are needed.
+GROUPS = {
+    "Start a claim, then run it with `pytest claims/NAME`": [
+        "demo",
+        "new",
+        "screen",
+        "preview",
+        "power",
+        "seal",
+        "fetch",
+    ],
+    "Read the results": ["report", "judge", "family", "rate"],
+    "Share a claim, or check someone's": ["export", "verify", "reproduce", "sign", "anchor"],
+    "Look after a project": ["stale", "store"],
+}
+
+
+class GroupedCommands(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        for title, names in GROUPS.items():
+            with formatter.section(title):
+                formatter.write_dl([(f"{name:<9}", self.commands[name].get_short_help_str(200)) for name in names])
+
+
 def build_app() -> typer.Typer:
     app = typer.Typer(
+        cls=GroupedCommands,
         help=f"refute {__version__}: try to falsify claims about features inside generative models.",
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )
-    for module in pkgutil.iter_modules(__path__):
-        if not module.name.startswith("_"):
-            command = pkgutil.resolve_name(f"{__name__}.{module.name}:{module.name}")
-            app.add_typer(command, name=module.name) if isinstance(command, typer.Typer) else app.command()(command)
+    for name in chain(*GROUPS.values()):
+        command = pkgutil.resolve_name(f"{__name__}.{name}:{name}")
+        app.add_typer(command, name=name) if isinstance(command, typer.Typer) else app.command()(command)
     return app
 
 

@@ -17,7 +17,8 @@ def judge(
     from refute.api import judging
     from refute.api.results import Study as Judged
     from refute.base.errors import RefuteError
-    from refute.verdict import Judgement, Verdict, verdict_lines
+    from refute.rules.summary import verdict_lines
+    from refute.verdict import Judgement, Verdict
 
     try:
         [judged] = judging.judge(study, scores).studies.values()

@@ -20,11 +20,19 @@ def report(
     from refute.base.errors import ReceiptError
     from refute.report import claims_with_runs, write_claim_report, write_index
 
-    folder = artifacts.expanduser().resolve() if artifacts else project.artifacts_folder(project.find_root(Path.cwd()))
+    if artifacts:
+        folder = artifacts.expanduser().resolve()
+        # The runs may be anywhere, with no project at all.
+        places = (folder.parent, Path.cwd(), *Path.cwd().parents)
+        root = next((one for one in places if (one / "prereg").is_dir()), None)
+    else:
+        folder = project.artifacts_folder(root := project.find_root(Path.cwd()))
     # A shell completes a claim to its folder, such as claims/lab_mouth/.
     names = [Path(claim).name for claim in claims] if claims else claims_with_runs(folder)
-    if not names:
+    if not names or not folder.is_dir():
         raise ReceiptError(f"{folder} holds no run. Run a claim with pytest first, or name a folder with --artifacts.")
-    for name in names:
-        print(write_claim_report(folder, name, images=not no_images, recheck=True))
-    print(write_index(folder))
+    try:
+        for name in names:
+            print(write_claim_report(folder, name, images=not no_images, recheck=True, root=root))
+    finally:
+        print(write_index(folder, root=root))

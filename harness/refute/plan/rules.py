@@ -109,15 +109,15 @@ class Thresholds(Section):
 
     def chance_level(self, controls: int) -> str:
         """How often a feature that is no different from its controls ranks first."""
-        chance = f"chance of rank 1: 1 in {controls + 1}, {100 / (controls + 1):.2g}%"
+        chance = f"luck alone comes first 1 time in {controls + 1}"
         if not self.family:
             return chance
         members = len(self.family.members)
-        return f"{chance}, or at most {100 * members / (controls + 1):.2g}% over its family of {members}"
+        return f"{chance}, or at most {members} times in {controls + 1} over its family of {members}"
 
     def sealing_advice(self, controls: int, prompts: int | None = None) -> list[str]:
         """What the author should know before this design is fixed."""
-        advice = [f"{self.chance_level(controls).capitalize()}."]
+        advice = [f"Among its controls, {self.chance_level(controls)}."]
         if self.family:
             needs = f"{self.family} needs {self.family.controls_needed} controls"
             advice.append(f"Holm's adjustment: {needs}, and this plan has {controls}.")

@@ -14,6 +14,11 @@ from refute.stats.rates import interval
 from refute.verdict import Finding, Judgement, Outcome, Verdict
 
 SCRIPTED = "scripted answers, not a human result"
+SHORTFALLS = {
+    "H1": "which chance could explain",
+    "H2": "which is less often than the plan requires",
+    "H3": "but not reliably across prompts",
+}
 
 
 def _counted(dossier: Dossier) -> list[Answers]:
@@ -29,12 +34,13 @@ def judge(dossier: Dossier) -> Judgement:
     found = _findings(dossier.key, answers, plan.rules)
     findings = [replace(found[check.rule], rule=check.rule) for check in listed_checks(plan)]
     failed = [finding.rule for finding in findings if finding.outcome is Outcome.FAIL]
+    chosen = f"Raters chose the steered image in {found['H2'].value:.0%} of their answers"
     if "agreement" in failed:
         verdict, reason = Verdict.INCONCLUSIVE, "The raters disagree on whether the effect can be seen."
     elif failed:
-        verdict, reason = Verdict.FAIL, f"The steered image was not reliably chosen: {', '.join(failed)} failed."
+        verdict, reason = Verdict.FAIL, f"{chosen}, {SHORTFALLS[failed[0]]}."
     else:
-        verdict, reason = Verdict.PASS, "The steered image was reliably chosen, blind: every rule held."
+        verdict, reason = Verdict.PASS, f"{chosen}, blind, and no rule fails."
     if _scripted(dossier):
         outcome = f"They fail {', '.join(failed)}." if failed else "They meet every rule."
         verdict, reason = (

@@ -1,6 +1,5 @@
 """Weaknesses that follow from a run's own figures. None of them changes its verdict."""
 
-import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -68,25 +67,36 @@ def _size(study: Study) -> Iterator[Caveat]:
     ratio = study.figures["area_ratios"]["target"]
     if ratio and max(ratio, 1 / ratio) > LARGE_AREA_RATIO:
         yield Caveat(
-            "Steering changes size",
-            f"The box's area changes by a factor of {fixed(ratio)}, so the effect leans on the fitted size term.",
+            "Steering changes size", f"The box's area changes {fixed(ratio)}x. {_size_adjustments(study)}".strip()
         )
     if not study.has_strict_crops:
-        yield from _leniencies(study, ratio)
+        yield from _leniencies(study)
 
 
-def _leniencies(study: Study, ratio: float | None) -> Iterator[Caveat]:
+def _size_adjustments(study: Study) -> str:
+    adjusted = [
+        f"from {fixed(own['raw_effect'])} to {fixed(effect)} under {scorer}"
+        for scorer, own in study.scorers.items()
+        if fixed(effect := own["effects"].get("target", own["raw_effect"])) != fixed(own["raw_effect"])
+    ]
+    if adjusted:
+        return f"The effect leans on the fitted size term, which moves it {' and '.join(adjusted)}."
+    plain = "Cropping takes that out: the effect is the plain mean change of the crops' scores."
+    return plain if all("target" in own["effects"] for own in study.scorers.values()) else ""
+
+
+def _leniencies(study: Study) -> Iterator[Caveat]:
     """What the published crop rules let through, and the strict ones do not."""
     for scorer, figures in study.scorers.items():
         effect, least = study.value("R1", scorer=scorer), study.threshold(scorer)
-        if ratio and effect and least and (raw := effect + figures["slope"] * math.log(ratio)) < least <= effect:
+        if effect and least and (raw := figures["raw_effect"]) < least <= effect:
             yield Caveat(
                 "The size term makes the effect",
                 f"Under {scorer}, the crops' scores move by only {fixed(raw)}. "
                 f"The adjustment for size lifts that to {fixed(effect)}, over the threshold of {fixed(least)}.",
             )
         if (matched := study.finding("R4", scorer=scorer)) and matched.outcome is Outcome.NOT_ESTIMABLE:
-            yield Caveat("R4 was waived", sentence(matched.sentence))
+            yield Caveat("Not tested at unchanged size", f"{sentence(matched.sentence)} So that rule, R4, was waived.")
 
 
 def _strength(study: Study) -> Iterator[Caveat]:

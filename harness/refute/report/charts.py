@@ -65,8 +65,7 @@ def _coverage(by_prompt: dict[str, dict[str, float]]) -> Bars:
 def _among_controls(study: Study, scorer: str) -> Chart:
     effects, intervals = study.scorers[scorer]["effects"], study.scorers[scorer]["intervals"]
     arms, least = study.ranked_arms(scorer), study.threshold(scorer)
-    level = 100 - 2 * getattr(study.plan.rules, "lower_percentile", 2.5)
-    caption = f"Lines are {level:g}% intervals over prompts, where wider than the dot."
+    caption = f"Lines are {study.level} intervals over prompts, where wider than the dot."
     if best := study.best_control(scorer):
         caption += f" The best control is {best}, at {fixed(effects[best])}."
     if unknown := study.plan.arm_count - 1 - len(arms):
@@ -75,9 +74,9 @@ def _among_controls(study: Study, scorer: str) -> Chart:
     chart = Chart(
         f"The target among its controls: {scorer}",
         caption,
-        Axis("Arms, from the largest effect to the smallest", -margin, len(arms) - 1 + margin, {}),
+        Axis("Each edit, from the largest effect to the smallest", -margin, len(arms) - 1 + margin, {}),
         linear_axis(
-            study.effect_name.capitalize(),
+            f"{study.effect_name.capitalize()}, in {study.unit(scorer)}",
             [*effects.values(), *(end for ends in intervals.values() for end in ends), least or 0],
         ),
     )
@@ -136,6 +135,15 @@ def _agreement(study: Study, scorers: Sequence[str], correlation: float | None) 
     return chart
 
 
+def _choice_of_strength(study: Study, picked: float) -> str:
+    if study.plan.intervention and study.plan.intervention.strength == "calibrated":
+        return f"Calibration picked {picked:g}, and the test used it."
+    return (
+        f"The sealed plan fixes the strength, at {number(study.strength)}, so this curve decided nothing. "
+        f"Left to choose, calibration would have picked {picked:g}."
+    )
+
+
 def _calibration(study: Study) -> Chart:
     assert study.steering
     points = sorted(study.steering.calibration, key=lambda point: point.strength)
@@ -145,7 +153,7 @@ def _calibration(study: Study) -> Chart:
     used = [] if study.strength is None else [study.strength]
     caption = f"On the calibration prompts, under {study.plan.first_scorer}."
     if (picked := study.steering.calibrated_strength) is not None:
-        caption += f" The calibration rule picks {picked:g}; the test used {number(study.strength)}."
+        caption += f" {_choice_of_strength(study, picked)}"
     chart = Chart(
         "Calibration",
         caption,

@@ -48,14 +48,16 @@ class Cell:
 @dataclass(frozen=True)
 class Gallery:
     study: Study
-    # Other studies that judged these very images.
+    # Other studies that judged the same baselines and targets.
     shared_with: list[str]
     # By prompt.
     cells: dict[str, list[Cell]]
 
     @property
-    def arms(self) -> list[str]:
-        return [cell.arm for cell in next(iter(self.cells.values()))]
+    def first_pair(self) -> tuple[str, list[Cell]] | None:
+        """The first prompt, with its baseline and its target."""
+        prompt, cells = next(iter(self.cells.items()))
+        return (prompt, cells[:2]) if all(cell.picture for cell in cells[:2]) else None
 
     @property
     def missing(self) -> int:
@@ -65,21 +67,15 @@ class Gallery:
 def galleries(studies: Sequence[Study], store: Store) -> tuple[list[Gallery], dict[str, Picture], list[str]]:
     """The galleries, the pictures that they share by hash, and the studies for which there was no room."""
     studies = [study for study in studies if study.has_images]
-    selections = {study.name: study.rows.selection() for study in studies}
-
-    def images(study: Study) -> list[str]:
-        return [row.cells["image"] for rows in selections[study.name].values() for row in rows]
-
-    # A whole-image study adds nothing to another study's view of the same images.
-    shown: list[tuple[Study, list[str]]] = []
+    # Studies of the same baselines and targets share one gallery. A crop study's also has the boxes.
+    alike: dict[tuple[str, ...], list[Study]] = {}
     for study in sorted(studies, key=lambda study: study.plan.detector is None):
-        twin = next((names for other, names in shown if images(other) == images(study)), None)
-        if twin is None or study.plan.detector:
-            shown.append((study, []))
-        else:
-            twin.append(study.name)
+        pairs = tuple(row.cells["image"] for rows in study.selection.values() for row in rows[:2])
+        alike.setdefault(pairs, []).append(study)
+    shown = [(study, [other.name for other in others]) for study, *others in alike.values()]
     left_out = [name for study, names in shown[GALLERIES:] for name in (study.name, *names)]
-    wanted = list(dict.fromkeys(image for study, _ in shown[:GALLERIES] for image in images(study)))
+    selected = (row for study, _ in shown[:GALLERIES] for rows in study.selection.values() for row in rows)
+    wanted = list(dict.fromkeys(row.cells["image"] for row in selected))
     with ThreadPoolExecutor(4) as pool:
         loaded = zip(wanted, pool.map(lambda image: _picture(store, image), wanted), strict=True)
         pictures = {image: picture for image, picture in loaded if picture}
@@ -87,7 +83,7 @@ def galleries(studies: Sequence[Study], store: Store) -> tuple[list[Gallery], di
         Gallery(
             study,
             names,
-            {prompt: [_cell(study, row, pictures) for row in rows] for prompt, rows in selections[study.name].items()},
+            {prompt: [_cell(study, row, pictures) for row in rows] for prompt, rows in study.selection.items()},
         )
         for study, names in shown[:GALLERIES]
     ]

@@ -1,11 +1,8 @@
-"""Every run of a claim, each checked against its hashes, and where that leaves each study."""
+"""Every run of a claim, each checked against its hashes."""
 
 import os
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
-from itertools import groupby
 from pathlib import Path
 from typing import Literal
 
@@ -19,24 +16,14 @@ from refute.plan.schema import Plan
 from refute.plan.sealing import SealedPlan, open_sealed
 from refute.receipts.runs import RUN_NAME, read_receipt, run_folders
 from refute.receipts.schema import RECEIPT, SEALED, Receipt
-from refute.verdict import Verdict
+from refute.report.events import Event, chain_events
+from refute.rules.answer import Contribution
+from refute.verdict import Judgement, Verdict
 from refute.verification.run import chain_problems, file_problems, verify_run
 
 DAMAGED = "DAMAGED"
-NOT_RUN = "NOT RUN"
 CHECKED = "_report"
 LAB_PACKAGE = "refute.lab"
-
-
-class Event(Record):
-    """The sealing of a plan, or a deviation from one."""
-
-    at: AwareDatetime
-    study: str
-    kind: Literal["plan", "amendment", "deviation"]
-    sha256: str
-    what: str
-    seen: str | None
 
 
 class Summary(Record):
@@ -52,6 +39,9 @@ class Summary(Record):
     # The hash of the plan that this one follows up.
     follows_up: str | None
     may_be_set_aside: bool
+    contribution: Contribution
+    # The claim's other studies that had been sealed by then.
+    siblings: list[str]
     scripted: bool
     in_lab: bool
     events: list[Event]
@@ -85,64 +75,8 @@ class Checked(Record):
     runs: list[Run]
 
 
-@dataclass(frozen=True)
-class Standing:
-    """A study as its newest run leaves it."""
-
-    study: str
-    # Oldest first. Empty for a plan that is known only as another's parent.
-    runs: Sequence[Run]
-    set_aside_by: str | None
-
-    @property
-    def name(self) -> str:
-        return self.study.partition("/")[2]
-
-    @property
-    def summary(self) -> Summary | None:
-        return self.runs[-1].summary if self.runs else None
-
-    @property
-    def status(self) -> str:
-        return self.runs[-1].status if self.runs else NOT_RUN
-
-    @property
-    def stretches(self) -> list[list[Run]]:
-        """The runs, with neighbours that came out alike put together."""
-
-        def outcome(run: Run) -> object:
-            return run.status, run.reason, run.summary and (run.summary.plan_sha256, run.summary.notes)
-
-        return [list(alike) for _, alike in groupby(self.runs, outcome)]
-
-    @property
-    def warnings(self) -> list[str]:
-        """What the newest run alone would hide."""
-        earlier = [run.summary for run in self.runs[:-1] if run.summary]
-        plan = self.summary and self.summary.plan_sha256
-        others = Counter(
-            (one.verdict, bool(plan) and one.plan_sha256 != plan, one.scripted)
-            for one in earlier
-            if one.verdict != self.status
-        )
-        warnings = [
-            f"{_count(runs, 'earlier run')}{' of another sealed version of this plan' * resealed} "
-            f"gave {verdict}{' on scripted answers' * scripted}."
-            for (verdict, resealed, scripted), runs in others.items()
-        ]
-        if (versions := len({run.summary.plan_sha256 for run in self.runs if run.summary})) > 1:
-            warnings.append(f"This study was sealed and run in {versions} versions.")
-        if damaged := len(self.runs[:-1]) - len(earlier):
-            warnings.append(f"What {_count(damaged, 'earlier, damaged run')} gave is unknown.")
-        return warnings
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
-def read_standings(artifacts: Path, claim: str, *, recheck: bool = False) -> list[Standing]:
-    """Each study, in the order of sealing. `recheck` hashes every run anew, and rejudges the newest."""
+def read_runs(artifacts: Path, claim: str, *, recheck: bool = False) -> list[Run]:
+    """Oldest first. `recheck` hashes every run anew, and rejudges the newest."""
     memory = artifacts / CHECKED / f"{claim}.json"
     known: dict[str, Run] = {}
     with suppress(ReceiptError):
@@ -158,28 +92,11 @@ def read_standings(artifacts: Path, claim: str, *, recheck: bool = False) -> lis
             run = _check(folder, study, fingerprint, rejudge=recheck and folder in newest)
         runs.append(run)
     if runs != list(known.values()):
-        # It only saves time. On a full disk, the standings still decide whether an old page may stay.
+        # It only saves time. On a full disk, the runs still decide whether an old page may stay.
         with suppress(OSError):
             ignore_in_git(memory.parent)
             write_atomically(memory, Checked(runs=runs).to_bytes())
-    return _standings(runs)
-
-
-def events(runs: Sequence[Run]) -> list[Event]:
-    found = {
-        (event.study, event.sha256, event.at): event for run in runs if run.summary for event in run.summary.events
-    }
-    return sorted(found.values(), key=lambda event: event.at)
-
-
-def _standings(runs: Sequence[Run]) -> list[Standing]:
-    by_study: dict[str, list[Run]] = {event.study: [] for event in events(runs)}
-    for run in runs:
-        by_study.setdefault(run.study, []).append(run)
-    newest = {study: summary for study, own in by_study.items() if own and (summary := own[-1].summary)}
-    heirs = {summary.follows_up: study.partition("/")[2] for study, summary in newest.items()}
-    set_aside = {study: heirs.get(one.plan_sha256) for study, one in newest.items() if one.may_be_set_aside}
-    return [Standing(study, own, set_aside.get(study)) for study, own in by_study.items()]
+    return runs
 
 
 def _file_states(folder: str) -> list[object]:
@@ -201,9 +118,12 @@ def _check(folder: Path, study: str, fingerprint: str, *, rejudge: bool) -> Run:
         problems = list(file_problems(folder, receipt)) or list(_misplacements(folder, study, receipt))
         if not problems:
             sealed = open_sealed(folder / SEALED, study)
-            problems = verify_run(folder).problems if rejudge else list(chain_problems(folder, receipt, sealed))
+            checked = verify_run(folder) if rejudge else None
+            problems = checked.problems if checked else list(chain_problems(folder, receipt, sealed))
         if not problems:
-            return Run(study=study, name=folder.name, summary=_summarise(receipt, sealed), fingerprint=fingerprint)
+            # An older release may have worded the same verdict less plainly.
+            summary = _summarise(receipt, sealed, (checked and checked.confirmed) or receipt.judgement)
+            return Run(study=study, name=folder.name, summary=summary, fingerprint=fingerprint)
     except (RefuteError, OSError) as error:
         problems = [str(error)]
     # The page is for publishing, so it names no folder of this machine.
@@ -219,41 +139,24 @@ def _misplacements(folder: Path, study: str, receipt: Receipt) -> Iterator[str]:
         yield f"{RECEIPT} does not match the hash in its folder's name"
 
 
-def _summarise(receipt: Receipt, sealed: SealedPlan) -> Summary:
+def _summarise(receipt: Receipt, sealed: SealedPlan, judgement: Judgement) -> Summary:
     plan = sealed.plan
     return Summary(
         created_at=receipt.created_at,
         verdict=receipt.verdict,
-        reason=receipt.reason,
+        reason=judgement.reason,
         notes=receipt.notes,
         statement=plan.statement,
         replication=plan.replication,
         plan_sha256=sealed.seal.sha256,
         follows_up=next((one.seal.sha256 for one in sealed.ancestors if one.study == sealed.follows_up), None),
         may_be_set_aside=receipt.may_be_set_aside,
+        contribution=Contribution.of(sealed, judgement, receipt.figures),
+        siblings=receipt.sibling_studies,
         scripted=bool(receipt.figures.get("scripted")),
         in_lab=any(
             isinstance(one.plan, Plan) and one.plan.model and one.plan.model.package == LAB_PACKAGE
             for one in sealed.chain
         ),
-        events=[event for one in sealed.chain for event in _events(one)],
+        events=chain_events(sealed),
     )
-
-
-def _events(sealed: SealedPlan) -> Iterator[Event]:
-    amendment, what = sealed.plan.amendment, ""
-    if amendment:
-        what = f"Builds on {', '.join(amendment.parents)}."
-        what += f" Follows up {amendment.follows_up}." if amendment.follows_up else ""
-    yield Event(
-        at=sealed.seal.sealed_at,
-        study=sealed.study,
-        kind="amendment" if amendment else "plan",
-        sha256=sealed.seal.sha256,
-        what=what,
-        seen=amendment.seen if amendment else None,
-    )
-    for one in sealed.deviations:
-        yield Event(
-            at=one.recorded_at, study=sealed.study, kind="deviation", sha256=one.sha256, what=one.what, seen=one.seen
-        )

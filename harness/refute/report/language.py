@@ -25,10 +25,10 @@ class Sample(NamedTuple):
 
 
 def samples(study: Study) -> dict[str, list[Sample]]:
-    """By prompt: the baseline, the target, a control and the planted fake."""
+    """By prompt: the baseline, the target, the strongest rival and a planted fake."""
     plan, shown = study.plan, dict[str, list[Sample]]()
     assert isinstance(plan, TextPlan)
-    for prompt, rows in study.rows.selection().items():
+    for prompt, rows in study.selection.items():
         for row in rows:
             output, figures = json.loads(row.cells[plan.output]), f"score {fixed(row.number(plan.first_scorer))}"
             if plan.output == "logits":

@@ -14,14 +14,15 @@ from refute.base.files import json_digest
 from refute.rating.summary import figure_lines
 from refute.receipts.runs import run_folders
 from refute.receipts.store import Store
-from refute.report import charts, history, language, plotting, saving, text
+from refute.report import charts, language, plotting, saving, text
 from refute.report.caveats import caveats
 from refute.report.gallery import galleries
 from refute.report.published import caution, comparisons
+from refute.report.standings import Claim, read_claim
 from refute.report.study import Study
+from refute.rules.judge import worth_showing
 
 T = TypeVar("T", bound=Hashable)
-Claims = dict[str, list[history.Standing]]
 REPORT, INDEX = "report.html", "index.html"
 # Further studies get their verdict, rules, caveats and history, but no charts.
 CHARTED_STUDIES = 8
@@ -31,37 +32,42 @@ def claims_with_runs(artifacts: Path) -> list[str]:
     return sorted(claim.name for claim in artifacts.glob("[!._]*/") if run_folders(artifacts, claim.name))
 
 
-def write_claim_report(artifacts: Path, claim: str, *, images: bool = True, recheck: bool = False) -> Path:
-    """Write the claim's page, and bring the index up to date if there is one.
+def write_claim_report(
+    artifacts: Path, claim: str, *, images: bool = True, recheck: bool = False, root: Path | None = None
+) -> Path:
+    """`recheck` hashes every run anew and recomputes the verdicts that are shown from their scores.
 
-    `recheck` hashes every run anew and recomputes the verdicts that are shown from their scores.
+    `root` is the project, if the artifacts are not directly in it.
     """
     if not run_folders(artifacts, claim):
         known = ", ".join(claims_with_runs(artifacts)) or "none"
         raise ReceiptError(f"{artifacts} holds no run of {claim}. Claims with runs: {known}.")
-    try:
-        return _publish(
-            artifacts,
-            artifacts / claim / REPORT,
-            lambda: {claim: history.read_standings(artifacts, claim, recheck=recheck)},
-            lambda claims: _claim_page(artifacts, claim, claims[claim], images, recheck),
-        )
-    finally:
-        if saving.find(artifacts / INDEX):
-            write_index(artifacts)
-
-
-def write_index(artifacts: Path) -> Path:
-    def render(claims: Claims) -> str:
-        linked = {claim: page.name for claim in claims if (page := saving.find(artifacts / claim / REPORT))}
-        return _templates().get_template(INDEX).render(claims=claims, linked=linked)
-
     return _publish(
         artifacts,
-        artifacts / INDEX,
-        lambda: {claim: history.read_standings(artifacts, claim) for claim in claims_with_runs(artifacts)},
-        render,
+        artifacts / claim / REPORT,
+        lambda: [read_claim(artifacts, claim, root or artifacts.parent, recheck=recheck)],
+        lambda claims: _claim_page(artifacts, claims[0], images, recheck),
     )
+
+
+def write_index(artifacts: Path, *, root: Path | None = None) -> Path:
+    """Any claim's page that the index would contradict is written again first."""
+
+    def read() -> list[Claim]:
+        return [read_claim(artifacts, claim, root or artifacts.parent) for claim in claims_with_runs(artifacts)]
+
+    def render(claims: list[Claim]) -> str:
+        linked = {one.name: page.name for one in claims if (page := saving.find(artifacts / one.name / REPORT))}
+        return _templates().get_template(INDEX).render(claims=claims, linked=linked)
+
+    try:
+        for claim in read():
+            if (page := saving.find(artifacts / claim.name / REPORT)) and not saving.shows(page, _digest([claim])):
+                # A page that was written without images, perhaps for their licence, stays without.
+                write_claim_report(artifacts, claim.name, images=b'href="data:image/' in page.read_bytes(), root=root)
+    finally:
+        index = _publish(artifacts, artifacts / INDEX, read, render)
+    return index
 
 
 def fragment(template: str, **values: object) -> str:
@@ -69,38 +75,41 @@ def fragment(template: str, **values: object) -> str:
     return _templates().get_template(template).render(values)
 
 
-def _publish(artifacts: Path, path: Path, read: Callable[[], Claims], render: Callable[[Claims], str]) -> Path:
+def _publish(
+    artifacts: Path, path: Path, read: Callable[[], list[Claim]], render: Callable[[list[Claim]], str]
+) -> Path:
     try:
-        # Or a slower writer, who saw fewer runs, could have the last word.
+        # Without the lock, a slower writer that saw fewer runs could overwrite this page.
         with Store.of(artifacts).lock("report"):
             claims = read()
-            return saving.save(path, render(claims), _runs_digest(claims))
+            return saving.save(path, render(claims), _digest(claims))
     except BaseException:
         runs = None
         try:
-            runs = _runs_digest(read())
+            runs = _digest(read())
         finally:
             saving.retire(path, runs)
         raise
 
 
-def _runs_digest(claims: Claims) -> str:
-    standings = (standing for own in claims.values() for standing in own)
-    return json_digest([(run.folder, run.status) for standing in standings for run in standing.runs])
+def _digest(claims: Iterable[Claim]) -> str:
+    return json_digest([claim.digest for claim in claims])
 
 
-def _claim_page(artifacts: Path, claim: str, standings: list[history.Standing], images: bool, recheck: bool) -> str:
-    opened = {one.study: Study.open(artifacts / one.runs[-1].folder) for one in standings if one.summary}
+def _claim_page(artifacts: Path, claim: Claim, images: bool, recheck: bool) -> str:
+    opened = {one.study: Study.open(artifacts / one.runs[-1].folder) for one in claim.standings if one.summary}
     studies = list(opened.values())
     scored = [study for study in studies if study.is_scored]
-    shown, pictures, unpictured = galleries(scored if images else [], Store.of(artifacts))
-    runs = [run for standing in standings for run in standing.runs]
+    set_aside = {one.name for one in claim.standings if one.set_aside_by}
+    pictured = sorted(scored, key=lambda study: study.name in set_aside) if images else []
+    shown, pictures, unpictured = galleries(pictured, Store.of(artifacts))
     return (
         _templates()
         .get_template(REPORT)
         .render(
             claim=claim,
-            standings=standings,
+            standings=claim.standings,
+            index=saving.name_of(artifacts / INDEX),
             opened=opened,
             studies=studies,
             charted=[study.name for study in scored[:CHARTED_STUDIES]],
@@ -113,8 +122,6 @@ def _claim_page(artifacts: Path, claim: str, standings: list[history.Standing], 
             ours=_shared(studies, lambda study: study.sealed.plan.ours.items()),
             caveats=_shared(studies, caveats),
             pins=_shared(studies, _pins),
-            runs=runs,
-            events=history.events(runs),
             recheck=recheck,
         )
     )
@@ -159,6 +166,7 @@ def _templates() -> Environment:
     templates.globals |= {
         "version": refute.__version__,
         "rating_lines": figure_lines,
+        "worth_showing": worth_showing,
         "frame": plotting,
         "samples": language.samples,
         "language_design": language.design,

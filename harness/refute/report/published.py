@@ -88,7 +88,7 @@ def _scored(study: Study) -> dict[str, Any]:
             name: own["effects"].get(control_arm(feature)) for name, own in scorers.items()
         }
     for name, refit in figures.get("exploratory", {}).items():
-        measured[f"exploratory_effect_{name}"] = refit["effects"]
+        measured[f"exploratory_effect_{name}"] = refit["effects_as_ruled"]
     return measured
 
 

@@ -1,7 +1,7 @@
 """The few rows of a score table that a page shows. Parsing them all could take a minute."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
@@ -17,8 +17,6 @@ from refute.rules.table import KEY_COLUMNS
 T = TypeVar("T")
 PLOTTED_PAIRS = 400
 SHOWN_PROMPTS = 6
-# Of a pair's rows up to its first control: baseline, target, that control, then the first planted fake.
-ARM_ORDER = (0, 1, -1, 2)
 
 
 def evenly(items: Sequence[T], most: int) -> list[T]:
@@ -31,12 +29,12 @@ class Rows:
     """A run lists its pairs in plan order, each with the fixed arms first, so a row is found by counting."""
 
     def __init__(self, run: Path, plan: Plan, *, pair_alone: bool) -> None:
-        self.plan, self.path, self.pair_alone = plan, run / SCORES, pair_alone
+        self.plan, self.path, self._stride = plan, run / SCORES, 2 if pair_alone else plan.arm_count
         self._header, *self._lines = read_bytes(self.path, limits.TABLE_BYTES, TableError).splitlines()
 
     def pairs(self, numbers: Iterable[int], arms: int) -> list[list[Row]]:
         """For each of these pairs, the rows of its first `arms` arms."""
-        data, stride = self.plan.data, 2 if self.pair_alone else self.plan.arm_count
+        data, stride = self.plan.data, self._stride
         numbers = list(numbers)
         lines = [line for number in numbers for line in self._lines[number * stride : number * stride + arms]]
         rows = list(read_rows(b"\n".join([self._header, *lines]), self.path, KEY_COLUMNS))
@@ -51,15 +49,13 @@ class Rows:
                 raise TableError(f"{self.path}: the rows are not in the order in which a run writes them")
         return pairs
 
-    def selection(self) -> dict[str, list[Row]]:
-        """The outputs that a page shows, by prompt."""
+    def selection(self, arms: Collection[str]) -> dict[str, list[Row]]:
+        """By prompt, these arms' rows at the first seed."""
         data = self.plan.data
         chosen = evenly(range(len(data.prompts)), SHOWN_PROMPTS)
-        arms = 2 if self.pair_alone else len(self.plan.fixed_arms) + 1
-        pairs = self.pairs([at * len(data.seeds) for at in chosen], arms)
-        return {
-            data.prompts[at]: [rows[arm] for arm in ARM_ORDER[:arms]] for at, rows in zip(chosen, pairs, strict=True)
-        }
+        pairs = self.pairs([at * len(data.seeds) for at in chosen], self._stride)
+        by_arm = [{row.cells["arm"]: row for row in rows} for rows in pairs]
+        return {data.prompts[at]: [rows[arm] for arm in arms] for at, rows in zip(chosen, by_arm, strict=True)}
 
     @cached_property
     def changes(self) -> list[dict[str, float]]:

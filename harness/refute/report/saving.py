@@ -18,6 +18,16 @@ def find(path: Path) -> Path | None:
     return next((name for name in names if name.is_file() and _is_ours(name.read_bytes())), None)
 
 
+def name_of(path: Path) -> str:
+    """The name that our page has, or will get."""
+    return (find(path) or _free(path)).name
+
+
+def shows(page: Path, runs: str | None) -> bool:
+    stamp = STAMP.search(page.read_bytes())
+    return bool(stamp and stamp[1].decode() == runs)
+
+
 def save(path: Path, markup: str, runs: str) -> Path:
     page = markup.encode()
     page += f"\n<!-- refute runs={runs} page={_digest(page)} -->\n".encode()
@@ -33,10 +43,12 @@ def save(path: Path, markup: str, runs: str) -> Path:
 
 def retire(path: Path, runs: str | None) -> None:
     """Rename our page unless it shows exactly these runs. Unlike a write, that works on a full disk."""
-    if own := find(path):
-        stamp = STAMP.search(own.read_bytes())
-        if not stamp or stamp[1].decode() != runs:
-            own.rename(next(name for name in numbered(_outdated(own)) if not os.path.lexists(name)))
+    if (own := find(path)) and not shows(own, runs):
+        own.rename(_free(_outdated(own)))
+
+
+def _free(path: Path) -> Path:
+    return next(name for name in numbered(path) if not os.path.lexists(name))
 
 
 def _outdated(page: Path) -> Path:

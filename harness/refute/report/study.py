@@ -6,15 +6,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-from refute.plan.schema import Plan, is_control
+from refute.base.tabular import Row
+from refute.plan.schema import Plan, is_control, is_fake
 from refute.plan.sealing import SealedPlan, open_sealed
 from refute.receipts.evidence import AppliedEdit
 from refute.receipts.runs import read_receipt
-from refute.receipts.schema import SEALED, Receipt
+from refute.receipts.schema import SCORES, SEALED, Receipt
 from refute.report.rows import Rows
-from refute.report.text import RATING_TITLES, plain
+from refute.report.text import plain
 from refute.rules.added import measured
-from refute.rules.judge import RULE_SETS, questions
+from refute.rules.effects import Effect, interval_level, unit_of
+from refute.rules.judge import RULE_SETS, figures, questions, worth_showing
+from refute.rules.table import read_table
 from refute.verdict import Check, Finding
 
 
@@ -36,7 +39,7 @@ class Study:
     @property
     def is_scored(self) -> bool:
         """False for a human check, which has no score table, and for a rehearsal, which has no figures."""
-        return isinstance(self.sealed.plan, Plan) and "scorers" in self.figures
+        return isinstance(self.sealed.plan, Plan) and "scorers" in self.receipt.figures
 
     @property
     def is_rated(self) -> bool:
@@ -46,9 +49,37 @@ class Study:
     def plan(self) -> Plan:
         return self.sealed.scored_plan
 
-    @property
+    @cached_property
     def figures(self) -> dict[str, Any]:
-        return self.receipt.figures
+        stored: dict[str, Any] = self.receipt.figures
+        # An older release stored fewer figures, and the scores give the rest.
+        if self.is_scored and "lead" not in stored["scorers"][self.plan.first_scorer]:
+            return figures(read_table(self.folder / SCORES, self.plan), self.plan)
+        return stored
+
+    @property
+    def effects(self) -> list[Effect]:
+        return Effect.all_of(self.sealed.plan, self.receipt.judgement, self.figures)
+
+    @property
+    def findings(self) -> list[Finding]:
+        return worth_showing(self.receipt.findings)
+
+    @property
+    def method(self) -> str:
+        if not self.is_scored:
+            return "blind rating" * self.is_rated
+        if self.plan.detector:
+            return "scores crops, with size held fixed"
+        return f"scores {'whole ' * self.has_images}{self.plan.outputs_noun}"
+
+    @property
+    def level(self) -> str:
+        """Of each interval of an effect."""
+        return f"{interval_level(self.plan):g}%"
+
+    def unit(self, scorer: str) -> str:
+        return unit_of(self.plan, scorer)
 
     @property
     def scorers(self) -> dict[str, Any]:
@@ -84,6 +115,21 @@ class Study:
     def rows(self) -> Rows:
         return Rows(self.folder, self.plan, pair_alone=self.stopped_early)
 
+    @cached_property
+    def shown_arms(self) -> dict[str, str]:
+        """The arms whose outputs a page shows, each with its title. Of the others it takes the strongest."""
+        arms = {"baseline": "Baseline", "target": "Target"}
+        if self.stopped_early:
+            return arms
+        ranked = self.ranked_arms(self.plan.first_scorer)
+        rivals = [arm for arm in ranked if is_control(arm) or arm in self.plan.rules.rival_arms]
+        arms |= {rival: "Best control" if is_control(rival) else "Best rival" for rival in rivals[:1]}
+        return arms | {next(filter(is_fake, ranked), "planted"): "Planted fake"}
+
+    @cached_property
+    def selection(self) -> dict[str, list[Row]]:
+        return self.rows.selection(self.shown_arms)
+
     @property
     def measured(self) -> str:
         return measured(self.plan)
@@ -101,7 +147,7 @@ class Study:
             yield arm, f"the prompt “{rival.prompt}”, with no edit" if rival.prompt else edit
 
     def rule_title(self, rule: str) -> str:
-        return (RATING_TITLES if self.is_rated else questions(self.plan)).get(rule, "")
+        return questions(self.sealed.plan).get(rule, "")
 
     def finding(self, rule: str, scorer: str | None = None) -> Finding | None:
         return next((finding for finding in self.receipt.findings if finding.check == Check(rule, scorer)), None)

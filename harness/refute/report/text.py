@@ -6,12 +6,6 @@ from typing import Any
 from refute.verdict import Finding
 
 NOTHING = "\N{EN DASH}"
-RATING_TITLES = {
-    "H1": "Are the choices more than chance?",
-    "H2": "Is the steered image chosen often enough?",
-    "H3": "Does it hold across prompts?",
-    "agreement": "Do the raters agree?",
-}
 
 
 def number(value: float | None, decimals: int = 2) -> str:
@@ -30,11 +24,7 @@ def fixed(value: float | None) -> str:
 
 
 def value_and_threshold(finding: Finding) -> tuple[str, str]:
-    """With enough digits that a near miss does not read as a tie."""
-    value, threshold, decimals = finding.value, finding.threshold, 2
-    if value is not None and threshold is not None:
-        decimals = next((more for more in range(2, 9) if round(value, more) != round(threshold, more)), 2)
-    return number(value, decimals), number(threshold, decimals)
+    return number(finding.value, finding.decimals), number(finding.threshold, finding.decimals)
 
 
 def plain(value: Any) -> str:

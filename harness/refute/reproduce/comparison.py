@@ -1,4 +1,4 @@
-"""How far a reproduction may differ from a receipt. docs/receipts.md gives the reasons."""
+"""How far a reproduction may differ from a receipt."""
 
 import math
 from collections import defaultdict
@@ -14,11 +14,13 @@ NORM_SHARE = 0.01
 # A feature at the edge of the top k can fall on either side.
 DENSITY_PATCHES, DENSITY_SHARE = 2, 0.02
 # Scorers have no common scale, so scores are held to a share of the plan's threshold on them.
+# No single image may stand in for an effect.
 IMAGE_SHARE, LEAST_EFFECT_SHARE = 0.5, 0.1
 # Either run's fast path may be 0.05 from the stock one.
 LEAST_SCORE_TOLERANCE = 0.1
 # Boxes that overlap this much, and whose areas are this close, are the same box.
 SAME_BOX_IOU, SAME_BOX_AREA_SHARE = 0.9, 0.1
+# The audit of a fast path allows an IoU of 0.98.
 MEAN_AREA_SHARE = 0.02
 # A near-tie can put another box first, or none.
 OTHER_BOX_SHARE, OTHER_BOX_SHARE_OF_CLAIM, OTHER_BOX_SHARE_OF_CONTROL = 0.1, 0.25, 0.5

@@ -23,11 +23,13 @@ def added_rules(plan: Plan) -> Iterator[Rule]:
         yield ZOOM
     for name, column in plan.unchanged_columns.items():
         question = f"Does “{name}” stay as it was?"
-        yield Rule(column, Role.NEEDED_TO_PASS, partial(unchanged, name), question, per_scorer=False)
+        failure = f"“{name}” changes too, by {{value}}, where {{threshold}} is allowed"
+        yield Rule(column, Role.NEEDED_TO_PASS, partial(unchanged, name), question, failure, per_scorer=False)
     if rules.doses:
-        yield Rule("dose", Role.CLAIM, dose, "Does more give more?")
+        yield Rule("dose", Role.CLAIM, dose, "Does more give more?", "a stronger edit does not reliably do more")
     for name in rules.rivals:
-        yield Rule(f"beats_{name}", Role.CLAIM, partial(beats, name), f"Does it beat the rival “{name}”?")
+        question, failure = f"Does it beat the rival “{name}”?", f"it does not reliably beat the rival “{name}”"
+        yield Rule(f"beats_{name}", Role.CLAIM, partial(beats, name), question, failure)
 
 
 def _bounds(changes: Floats, plan: Plan) -> tuple[float, float, float]:

@@ -16,6 +16,8 @@ from refute.verdict import Finding, Outcome
 # (table, plan, scorer, arm). The arm is judged as if it were the claimed feature.
 RuleFunction = Callable[[ScoreTable, Plan, str, str], Finding]
 Figures = dict[str, JsonValue]
+OUTRANKED = "it comes in place {value} among its controls, and had to come first"
+SUBJECT_LOST = "the images lose {value} points of likeness to their prompts, where {threshold} are allowed"
 
 
 class Role(Enum):
@@ -33,6 +35,8 @@ class Rule:
     function: RuleFunction
     # What it asks, in plain words.
     question: str
+    # What its failure means, as a clause. It may name the finding's {value}, {threshold} and {sentence}.
+    failure: str
     per_scorer: bool = True
     # Whether the baseline and the target are all that it reads, so that it can end a study early.
     pair_alone: bool = False

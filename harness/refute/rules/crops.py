@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from refute.plan.rules import CropRules, CropThresholds
 from refute.plan.schema import Plan
-from refute.rules.base import Role, Rule, large_enough, ranks_first
+from refute.rules.base import OUTRANKED, Role, Rule, large_enough, ranks_first
 from refute.rules.estimates import estimates
 from refute.rules.table import Floats, ScoreTable
 from refute.stats.ties import TIE, above
@@ -70,7 +70,7 @@ def lower_bound(table: ScoreTable, plan: Plan, scorer: str, arm: str) -> Finding
         return obstacle
     low, high = fit.intervals[arm]
     method = "bootstrap" if isinstance(plan.rules, CropRules) else "jackknife"
-    return Finding.of(above(low, 0), low, 0, f"{method} interval {low:.2f} to {high:.2f}; must lie above 0")
+    return Finding.of(above(low, 0), low, 0, f"{method} interval {low:z.2f} to {high:z.2f}; must lie above 0")
 
 
 def matched_size(table: ScoreTable, plan: Plan, scorer: str, arm: str) -> Finding:
@@ -82,11 +82,30 @@ def matched_size(table: ScoreTable, plan: Plan, scorer: str, arm: str) -> Findin
     return Finding.of(above(mean, 0), mean, 0, f"{matched.size} size-matched pairs: {mean:.2f}; needs above 0")
 
 
-COVERAGE = Rule("coverage", Role.GATE, coverage, "Do enough pairs have a detection?", per_scorer=False)
+COVERAGE = Rule(
+    "coverage",
+    Role.GATE,
+    coverage,
+    "Do enough pairs have a detection?",
+    "{value} pairs of images lack a detection, where {threshold} may",
+    per_scorer=False,
+)
 # Controls are judged by these three alone.
 CONTROL_RULES = (
-    Rule("R1", Role.CLAIM, threshold, "Is the effect large enough?"),
-    Rule("R2", Role.CLAIM, rank, "Does it beat every control?"),
-    Rule("R3", Role.CLAIM, lower_bound, "Is its interval above zero?"),
+    Rule(
+        "R1",
+        Role.CLAIM,
+        threshold,
+        "Is the effect large enough?",
+        "at a fixed size the effect is {value}, and had to reach {threshold}",
+    ),
+    Rule("R2", Role.CLAIM, rank, "Does it beat every control?", OUTRANKED),
+    Rule("R3", Role.CLAIM, lower_bound, "Is its interval above zero?", "its interval reaches down to {value}"),
 )
-MATCHED_SIZE = Rule("R4", Role.WAIVABLE, matched_size, "Does it hold at unchanged size?")
+MATCHED_SIZE = Rule(
+    "R4",
+    Role.WAIVABLE,
+    matched_size,
+    "Does it hold at unchanged size?",
+    "in the pairs that kept their size the effect is {value}",
+)

@@ -26,6 +26,8 @@ class Estimates:
     # Why size cannot be controlled at all, if it cannot.
     problem: str | None = None
     slope_interval: tuple[float, float] | None = None
+    # (weighting, steered arm): the effects in the whole table, then in each resample of its prompts.
+    resampled: Floats | None = None
 
     def obstacle(self, arms: Iterable[str]) -> Finding | None:
         """The finding of a rule that needs all of `arms`, if one of them is not estimable."""
@@ -55,6 +57,13 @@ def fit_with_areas(
 ) -> size_control.Fit:
     sizes, instrument = _sizes(table, areas, instrumented=instrumented)
     return size_control.fit(pair_changes(table.columns[scorer]), sizes, weights, instrument)
+
+
+def raw_means(changes: Floats, sizes: Floats, weights: Floats) -> Floats:
+    """(weighting, steered arm): the mean change over the pairs that have a size."""
+    usable = ~np.isnan(sizes)
+    means: Floats = weights @ np.where(usable, changes, 0).sum(1) / np.maximum(weights @ usable.sum(1), 1)
+    return means
 
 
 def _sizes(table: ScoreTable, areas: Floats, *, instrumented: bool) -> tuple[Floats, Floats | None]:
@@ -91,9 +100,7 @@ def _instrumented(table: ScoreTable, scorer: str, percentile: float) -> Estimate
     if slope_interval is None or np.isnan(fit.slope).any():
         return Estimates(np.nan, {}, {}, NO_AGREEMENT)
     # A slope that is extrapolated can make an effect out of nothing, so it may only ever lower one.
-    usable = ~np.isnan(sizes)
-    totals = weights @ np.where(usable, changes, 0).sum(1)
-    both = (fit.effects, totals / np.maximum(weights @ usable.sum(1), 1))
+    both = (fit.effects, raw_means(changes, sizes, weights))
     low, high = np.min([jackknife.interval(effects, percentile / 100) for effects in both], axis=0)
     return _by_arm(table, replace(fit, effects=np.minimum(*both)), low, high, slope_interval)
 
@@ -112,4 +119,5 @@ def _by_arm(
         {arm: effect for arm, effect, _, _ in estimable},
         {arm: (lower, upper) for arm, _, lower, upper in estimable},
         slope_interval=slope_interval,
+        resampled=fit.effects,
     )

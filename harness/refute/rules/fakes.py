@@ -21,7 +21,8 @@ def fakes_rule(rules: Sequence[Rule]) -> Rule:
         findings = [_fails(rules, table, plan, scorer, fake) for fake in table.fake_arms]
         return UNJUDGED if UNJUDGED in findings else max(findings, key=lambda finding: finding.value or 0)
 
-    return Rule("planted_fake", Role.VALIDITY, function, "Is it told apart from a planted fake?")
+    failure = "a planted fake, a random edit that was judged as if it were the claimed one, cannot be told from it"
+    return Rule("planted_fake", Role.VALIDITY, function, "Is it told apart from a planted fake?", failure)
 
 
 def _fails(rules: Sequence[Rule], table: ScoreTable, plan: Plan, scorer: str, fake: str) -> Finding:

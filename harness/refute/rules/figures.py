@@ -6,12 +6,13 @@ from itertools import combinations
 import numpy as np
 from pydantic import JsonValue
 
+from refute.plan.rules import CropThresholds, StrictCropRules
 from refute.plan.schema import Plan
 from refute.rules import crops, mean_effect
 from refute.rules.base import Figures, Rule, baseline_sd, false_positives, figure
-from refute.rules.estimates import estimates, fit_with_areas, pair_changes
+from refute.rules.estimates import estimates, fit_with_areas, pair_changes, raw_means
 from refute.rules.table import Floats, ScoreTable
-from refute.stats import size_control
+from refute.stats import jackknife, size_control
 
 # For the intervals that are drawn beside mean effects, which no rule uses.
 DISPLAY_RESAMPLES = 2000
@@ -28,6 +29,7 @@ def mean_effect_figures(rules: Sequence[Rule], table: ScoreTable, plan: Plan) ->
         scorers[scorer] = {
             "effects": dict(mean_effect.mean_effects(table, scorer)),
             "intervals": dict(zip(table.arms[1:], intervals.tolist(), strict=True)),
+            "lead": _lead(table, plan, np.vstack([[*mean_effect.mean_effects(table, scorer).values()], resampled])),
             "baseline_mean": float(table.values(scorer, "baseline").mean()),
             "false_positives": false_positives(rules, table, plan, scorer),
             **_breakdown(table, scorer, table.change(scorer, "target")),
@@ -45,6 +47,8 @@ def crop_figures(table: ScoreTable, plan: Plan) -> Figures:
         scorers[scorer] = {
             "effects": dict(fit.effects),
             "intervals": {arm: list(interval) for arm, interval in fit.intervals.items()},
+            "lead": None if fit.resampled is None else _lead(table, plan, fit.resampled),
+            "raw_effect": figure(_mean(table.change(scorer, "target")[kept])),
             "slope": figure(fit.slope),
             "effect_in_sd": figure(fit.effects.get("target", np.nan) / sd) if sd > 0 else None,
             "false_positives": false_positives(crops.CONTROL_RULES, table, plan, scorer),
@@ -79,6 +83,25 @@ def strict_crop_figures(table: ScoreTable, plan: Plan) -> Figures:
     }
 
 
+def tail_percentile(plan: Plan) -> float:
+    """What each interval of an effect leaves out on either side."""
+    return plan.rules.lower_percentile if isinstance(plan.rules, CropThresholds) else DISPLAY_PERCENTILES[0]
+
+
+def _lead(table: ScoreTable, plan: Plan, effects: Floats) -> JsonValue:
+    """The target's effect minus the best control's. `effects` has the table's own in its first row, then resamples."""
+    by_arm = dict(zip(table.arms[1:], effects.T, strict=True))
+    if not table.random_arms or any(np.isnan(by_arm[arm]).any() for arm in ("target", *table.random_arms)):
+        return None
+    best = max(table.random_arms, key=lambda arm: by_arm[arm][0])
+    leads, tail = by_arm["target"] - by_arm[best], tail_percentile(plan)
+    if isinstance(plan.rules, StrictCropRules):
+        ends = np.array(jackknife.interval(leads, tail / 100))
+    else:
+        ends = np.percentile(leads[1:], [tail, 100 - tail])
+    return {"over": best, "value": float(leads[0]), "interval": ends.tolist()}
+
+
 def _mean(values: Floats) -> float:
     present = values[~np.isnan(values)]
     return float(present.mean()) if present.size else np.nan
@@ -104,11 +127,18 @@ def _shared(table: ScoreTable, plan: Plan, kept: np.ndarray) -> Figures:
 
 
 def _refit(table: ScoreTable, plan: Plan, areas: Floats) -> JsonValue:
-    """The target's size-controlled effect under other areas; None for a scorer that lacks the scores."""
+    """The target's size-controlled effect under other areas; None for a scorer that lacks the scores.
+
+    `effects_as_ruled` is estimated as the rules do it: the strict ones cap an effect at its raw mean.
+    """
     sizes, weights = pair_changes(np.log(areas)), np.ones((1, len(table.prompts)))
+    is_strict = isinstance(plan.rules, StrictCropRules)
     effects: Figures = {}
+    as_ruled: Figures = {}
     for scorer in plan.scorers:
         changes = pair_changes(table.columns[scorer])
-        fit = fit_with_areas(table, scorer, areas, weights, instrumented="area_2" in plan.rules.area_columns)
-        effects[scorer] = None if np.isnan(changes[~np.isnan(sizes)]).any() else figure(fit.effects[0, 0])
-    return {"pairs": int((~np.isnan(sizes[:, :, 0])).sum()), "effects": effects}
+        fitted = fit_with_areas(table, scorer, areas, weights, instrumented=is_strict).effects[0, 0]
+        fitted = np.nan if np.isnan(changes[~np.isnan(sizes)]).any() else fitted
+        cap = raw_means(changes, sizes, weights)[0, 0] if is_strict else np.inf
+        effects[scorer], as_ruled[scorer] = figure(fitted), figure(np.minimum(fitted, cap))
+    return {"pairs": int((~np.isnan(sizes[:, :, 0])).sum()), "effects": effects, "effects_as_ruled": as_ruled}

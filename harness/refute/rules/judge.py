@@ -1,7 +1,7 @@
 """The verdict: one function of a score table and a plan."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
@@ -18,12 +18,19 @@ from refute.rules.added import added_rules
 from refute.rules.base import Figures, Role, Rule, RuleSet
 from refute.rules.fakes import fakes_rule
 from refute.rules.figures import crop_figures, mean_effect_figures, strict_crop_figures
+from refute.rules.reasons import Reasons
 from refute.rules.table import ScoreTable
 from refute.rules.zoom import zoom_notes
 from refute.verdict import Check, Finding, Judgement, Outcome, Verdict
 
 AGREEMENT = Check("agreement")
 NOT_RUN = Finding(Outcome.NOT_RUN, None, None, "the baseline and the target had settled the FAIL")
+RATING_QUESTIONS = {
+    "H1": "Are the choices more than chance?",
+    "H2": "Is the steered image chosen often enough?",
+    "H3": "Does it hold across prompts?",
+    AGREEMENT.rule: "Do the raters agree?",
+}
 
 
 def _mean_effect_set(rules: Sequence[Rule], gates: Sequence[Rule] = ()) -> RuleSet:
@@ -57,8 +64,15 @@ def listed_checks(plan: BasePlan) -> list[Check]:
     return [check for check, _ in _rules(plan)] + [AGREEMENT] * (len(plan.scorers) > 1)
 
 
-def questions(plan: Plan) -> dict[str, str]:
+def questions(plan: BasePlan) -> dict[str, str]:
+    if not isinstance(plan, Plan):
+        return RATING_QUESTIONS
     return {rule.name: rule.question for _, rule in _rules(plan)} | {AGREEMENT.rule: "Do the scorers agree?"}
+
+
+def worth_showing(findings: Iterable[Finding]) -> list[Finding]:
+    """Scorers that all refute a claim agree, but a "pass" for that would read as support."""
+    return [one for one in findings if (one.check, one.outcome, one.value) != (AGREEMENT, Outcome.PASS, 0)]
 
 
 def figures(table: ScoreTable, plan: Plan) -> Figures:
@@ -88,8 +102,8 @@ def settles_a_fail(table: ScoreTable, plan: Plan) -> bool:
 
 
 def _judge(table: ScoreTable, plan: Plan, given: Mapping[Check, Finding]) -> Judgement:
-    found = []
-    for check, rule in _rules(plan):
+    rules, found = list(_rules(plan)), []
+    for check, rule in rules:
         if table.is_pair_alone and not rule.pair_alone:
             finding = NOT_RUN
         else:
@@ -108,43 +122,37 @@ def _judge(table: ScoreTable, plan: Plan, given: Mapping[Check, Finding]) -> Jud
     def failing(wanted: Role) -> list[Finding]:
         return [finding for role, finding in found if role is wanted and finding.outcome is Outcome.FAIL]
 
-    failed_rules = ", ".join(str(finding.check) for finding in failures)
+    effects = [finding for finding in findings if finding.rule == RULE_SETS[plan.rules.set].effect]
+    why = Reasons(plan, {rule.name: rule for _, rule in rules}, effects)
     if gates := failing(Role.GATE):
-        verdict = Verdict.INCONCLUSIVE
-        reason = f"The {gates[0].check} gate stopped the study: {gates[0].sentence}. This says nothing of the claim."
+        verdict, reason = Verdict.INCONCLUSIVE, why.gated(gates[0])
     elif unknown:
         cause = next((finding for finding in unknown if finding in claims), unknown[0])
-        verdict, reason = Verdict.INCONCLUSIVE, f"{cause.check} is not estimable: {cause.sentence}."
+        verdict, reason = Verdict.INCONCLUSIVE, why.unanswered(cause, others_hold=False)
     elif (fakes := failing(Role.VALIDITY)) and not (failures and plan.rules.fake_clearance):
-        verdict = Verdict.INVALID
-        fault = "A planted fake rivals the target" if plan.rules.fake_clearance else "The planted fake passed"
-        reason = f"{fault} under {fakes[0].scorer}: this design cannot tell a feature from noise."
+        verdict, reason = Verdict.INVALID, why.invalid(fakes[0])
     elif needed and not failures:
-        verdict = Verdict.INCONCLUSIVE
-        reason = f"The other rules held, but a PASS needs {needed[0].check}: {needed[0].sentence}."
+        verdict, reason = Verdict.INCONCLUSIVE, why.unanswered(needed[0], others_hold=True)
     elif not failures:
-        clear = "no planted fake rivals the target" if plan.rules.fake_clearance else "the planted fake failed"
-        verdict, reason = Verdict.PASS, f"Every rule that counts held, and {clear}."
+        verdict, reason = Verdict.PASS, why.passed()
     elif not passing:
-        verdict, reason = Verdict.FAIL, f"The claim failed {failed_rules}."
+        verdict, reason = Verdict.FAIL, why.failed(failures)
     else:
-        verdict = Verdict.INCONCLUSIVE
-        reason = f"The scorers disagree: the claim held under {', '.join(passing)} but failed {failed_rules}."
+        verdict, reason = Verdict.INCONCLUSIVE, why.disagreeing(passing, failures)
+    notes: Iterable[str] = ()
     if table.is_pair_alone:
         skipped = ", ".join(dict.fromkeys(one.rule for one in findings if one.outcome is Outcome.NOT_RUN))
-        reason += (
-            f" No other arm could change that, so {plan.arm_count - len(table.arms)} were not made. Not run: {skipped}."
-        )
-        return Judgement(verdict, reason, tuple(findings), ("stopped early",))
-    zoom = zoom_notes(table, plan) if verdict is Verdict.PASS else ()
-    return Judgement(verdict, reason, tuple(findings), (*_notes(plan), *zoom))
+        notes = [f"stopped early, as no control could change the verdict; not run: {skipped}"]
+    elif verdict is Verdict.PASS:
+        notes = _limits_of_a_pass(table, plan)
+    return Judgement(verdict, reason, tuple(findings), tuple(notes))
 
 
-def _notes(plan: Plan) -> tuple[str, ...]:
-    chance = plan.rules.chance_level(plan.controls.count)
+def _limits_of_a_pass(table: ScoreTable, plan: Plan) -> Iterator[str]:
+    yield plan.rules.chance_level(plan.controls.count)
     if plan.control_kind is ControlKind.ISOTROPIC:
-        return chance, "controls are random directions, the weaker kind"
-    return (chance,)
+        yield "controls are random directions, the weaker kind"
+    yield from zoom_notes(table, plan)
 
 
 def _agreement(passing: list[str], plan: Plan, *, estimable: bool) -> Finding:
@@ -186,4 +194,10 @@ def _own_rule(name: str, reference: str) -> Rule:
         value, threshold = (None if number is None else float(number) for number in numbers)
         return Finding(Outcome(finding.outcome), value, threshold, str(finding.sentence))
 
-    return Rule(name, Role.CLAIM, function, "The plan's own rule")
+    return Rule(
+        name,
+        Role.CLAIM,
+        function,
+        "Does the plan's own rule hold?",
+        f"the plan's own rule “{name}” fails: {{sentence}}",
+    )

@@ -8,7 +8,7 @@ import numpy as np
 
 from refute.plan.rules import MeanEffectThresholds, StrictMeanEffectThresholds
 from refute.plan.schema import Plan
-from refute.rules.base import Role, Rule, large_enough, ranks_first, subject_kept
+from refute.rules.base import OUTRANKED, SUBJECT_LOST, Role, Rule, large_enough, ranks_first, subject_kept
 from refute.rules.table import Floats, ScoreTable
 from refute.stats import rates
 from refute.stats.sign_flip import sign_flip_p
@@ -95,9 +95,24 @@ def every_seed(table: ScoreTable, plan: Plan, scorer: str, arm: str) -> Finding:
 
 
 EFFECT_RULES = (
-    Rule("P1", Role.CLAIM, effect, "Is the effect large enough?", pair_alone=True),
-    Rule("P2", Role.CLAIM, rank, "Does it beat every control?"),
-    Rule("P3", Role.CLAIM, significance, "Is it more than chance?"),
-    Rule("P4", Role.CLAIM, every_seed, "Does it hold for every seed?", pair_alone=True),
+    Rule(
+        "P1",
+        Role.CLAIM,
+        effect,
+        "Is the effect large enough?",
+        "the score changes by {value}, and had to rise by {threshold}",
+        pair_alone=True,
+    ),
+    Rule("P2", Role.CLAIM, rank, "Does it beat every control?", OUTRANKED),
+    Rule("P3", Role.CLAIM, significance, "Is it more than chance?", "chance cannot be ruled out"),
+    Rule(
+        "P4",
+        Role.CLAIM,
+        every_seed,
+        "Does it hold for every seed?",
+        "under the weakest seed the effect is {value}, and had to reach {threshold}",
+        pair_alone=True,
+    ),
 )
-WHOLE_IMAGE_RULES = (*EFFECT_RULES, Rule("P5", Role.CLAIM, subject_kept, "Does the subject survive?", pair_alone=True))
+SUBJECT = Rule("P5", Role.CLAIM, subject_kept, "Does the subject survive?", SUBJECT_LOST, pair_alone=True)
+WHOLE_IMAGE_RULES = (*EFFECT_RULES, SUBJECT)

@@ -1,11 +1,14 @@
 """What the strict rules add to a crop study: gates that stop it where size could decide the verdict."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from refute.plan.rules import StrictCropRules
 from refute.plan.schema import Plan
-from refute.rules.base import Role, Rule, baseline_sd, subject_kept
-from refute.rules.crops import fills_frame, matched_size, size_change, threshold
+from refute.rules import crops
+from refute.rules.base import SUBJECT_LOST, Role, Rule, baseline_sd, subject_kept
+from refute.rules.crops import fills_frame, size_change, threshold
 from refute.rules.estimates import estimates
 from refute.rules.table import ScoreTable
 from refute.stats.ties import at_least
@@ -65,9 +68,29 @@ def size_margin(table: ScoreTable, plan: Plan, scorer: str, arm: str) -> Finding
 
 
 GATES = (
-    Rule("area_ratio", Role.GATE, area_ratio, "Does size change little?", per_scorer=False),
-    Rule("full_frame", Role.GATE, full_frame, "Do few boxes fill the frame?", per_scorer=False),
-    Rule("size_margin", Role.GATE, size_margin, "Is R1 safe from errors in size?"),
+    Rule(
+        "area_ratio",
+        Role.GATE,
+        area_ratio,
+        "Does size change little?",
+        "the subject's area changes {value}x, which is too much for size to be held fixed",
+        per_scorer=False,
+    ),
+    Rule(
+        "full_frame",
+        Role.GATE,
+        full_frame,
+        "Do few boxes fill the frame?",
+        "the subject fills the frame too often for a zoom to show",
+        per_scorer=False,
+    ),
+    Rule(
+        "size_margin",
+        Role.GATE,
+        size_margin,
+        "Is the result safe from errors in size?",
+        "errors in measuring size could put the effect on either side of the {threshold} that it needs",
+    ),
 )
-SUBJECT = Rule("R5", Role.CLAIM, subject_kept, "Does the subject survive?", per_scorer=False)
-MATCHED_SIZE = Rule("R4", Role.NEEDED_TO_PASS, matched_size, "Does it hold at unchanged size?")
+SUBJECT = Rule("R5", Role.CLAIM, subject_kept, "Does the subject survive?", SUBJECT_LOST, per_scorer=False)
+MATCHED_SIZE = replace(crops.MATCHED_SIZE, role=Role.NEEDED_TO_PASS)

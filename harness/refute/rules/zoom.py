@@ -29,4 +29,4 @@ def zoom_notes(table: ScoreTable, plan: Plan) -> Iterator[str]:
         yield f"a close-up alone would pass here, so the claim rests on the study {study}"
 
 
-ZOOM = Rule("zoom", Role.NEEDED_TO_PASS, zoom_alone, "Would a mere close-up fail?", pair_alone=True)
+ZOOM = Rule("zoom", Role.NEEDED_TO_PASS, zoom_alone, "Would a mere close-up fail?", "{sentence}", pair_alone=True)

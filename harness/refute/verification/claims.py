@@ -6,6 +6,8 @@ from refute.base.errors import ReceiptError
 from refute.plan.sealing import follow_ups
 from refute.receipts.earlier import earlier_notes, earlier_runs
 from refute.receipts.schema import RECEIPT
+from refute.rules.answer import AWAITING, Contribution
+from refute.verdict import Verdict
 from refute.verification.locating import Runs, StudyRuns
 from refute.verification.run import Verification, verify_run
 
@@ -27,6 +29,21 @@ class Checked:
     def problems(self) -> list[str]:
         return self.verification.problems if self.verification else []
 
+    @property
+    def contribution(self) -> Contribution:
+        study, checked, set_aside = self.runs.study, self.verification, bool(self.set_aside_by)
+        if not checked:
+            return Contribution(study, None, "no run of it is here")
+        if checked.problems:
+            return Contribution(study, Verdict.NO_VERDICT, f"NOT VERIFIED: {checked.problems[0]}")
+        if checked.sealed and checked.confirmed:
+            return Contribution.of(checked.sealed, checked.confirmed, checked.figures, set_aside=set_aside)
+        if checked.receipt.figures.get("scripted"):
+            return Contribution(study, None, AWAITING)
+        return Contribution(
+            study, Verdict.NO_VERDICT, f"No verdict can be confirmed: {checked.unconfirmed}", None, set_aside
+        )
+
 
 def check_runs(runs: Runs, *, images: bool = True, run_plan_code: bool = False) -> list[Checked]:
     studies = {one.study: Checked(one) for one in runs.studies}
@@ -38,6 +55,7 @@ def check_runs(runs: Runs, *, images: bool = True, run_plan_code: bool = False) 
     found = [checked for study in studies.values() if (checked := study.verification)]
     if not found:
         raise ReceiptError(f"there is no run of {runs.claim} to check")
+    sealed = [checked.sealed for checked in found if checked.sealed]
     for checked in found:
         others = [*checked.receipt.sibling_studies, *(seal.study for seal in checked.receipt.plan_chain)]
         missing = [study for study in dict.fromkeys(others) if study not in studies]
@@ -45,7 +63,6 @@ def check_runs(runs: Runs, *, images: bool = True, run_plan_code: bool = False) 
             studies |= {study: Checked(StudyRuns(study, None)) for study in missing}
         elif missing:
             checked.absent.append(f"the claim's other studies, whose verdicts count too: {', '.join(missing)}")
-        sealed = [other.sealed for other in found if other.sealed]
         if checked.sealed and checked.receipt.may_be_set_aside and (heirs := follow_ups(checked.sealed, sealed)):
             studies[checked.receipt.study].set_aside_by = heirs[0].study
             checked.cautions.append(f"set aside by {heirs[0].study}")
@@ -66,5 +83,4 @@ def _place(study: Checked, checked: Verification) -> None:
         checked.problems.append(f"{RECEIPT} is of {receipt.study}, where one of {study.runs.study} is due")
         checked.sealed = checked.confirmed = None
     elif study.runs.plan not in (None, seal.sha256):
-        checked.absent.append("a verdict: the study has been sealed anew since this run")
-        checked.confirmed = None
+        checked.lacks_a_verdict("the study has been sealed anew since this run")

@@ -19,7 +19,7 @@ from refute.plan.schema import Plan
 from refute.plan.sealing import SealedPlan, open_sealed
 from refute.rating import study as rating
 from refute.receipts.runs import StudyResult, anchor_digest, parent_receipt_name, read_receipt, receipt_digest
-from refute.receipts.schema import CALIBRATION_SCORES, CHECKSUMS, RECEIPT, SCORES, SEALED, Claim, Receipt
+from refute.receipts.schema import CALIBRATION_SCORES, CHECKSUMS, RECEIPT, SCORES, SEALED, Claim, Fields, Receipt
 from refute.receipts.store import Store
 from refute.rules.added import measured
 from refute.rules.judge import figures, flags, judge, listed_checks
@@ -44,6 +44,10 @@ class Verification:
     sealed: SealedPlan | None = None
     # Recomputed, with this release's wording. None unless all of it was, and the receipt gives a verdict.
     confirmed: Judgement | None = None
+    # Recomputed along with `confirmed`.
+    figures: Fields = field(default_factory=dict)
+    # Why no verdict was confirmed, though nothing is wrong with the files.
+    unconfirmed: str = ""
     # Those that hold, each with its grounds.
     levels: dict[Level, str] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
@@ -52,6 +56,10 @@ class Verification:
     cautions: list[str] = field(default_factory=list)
     # What could not be checked, and why.
     absent: list[str] = field(default_factory=list)
+
+    def lacks_a_verdict(self, why: str) -> None:
+        self.absent.append(f"a verdict: {why}")
+        self.confirmed, self.unconfirmed = None, why
 
 
 def verify_run(run: Path, *, store: Store | None = None, run_plan_code: bool = False) -> Verification:
@@ -151,7 +159,7 @@ def _check_verdict(run: Path, sealed: SealedPlan, result: Verification, run_plan
             result.problems.append(f"{RECEIPT} gives a verdict, findings or figures on {what}")
         if receipt.stopped and SCORES in receipt.outputs:
             result.problems.append(f"{RECEIPT} lists scores for {what}")
-        result.absent.append(f"a verdict: this is {what}")
+        result.lacks_a_verdict(f"this is {what}")
         return
     # A stranger's evidence must not run code on the verifier's machine.
     on_trust = [*sealed.plan.rules.own] if isinstance(sealed.plan, Plan) and not run_plan_code else []
@@ -165,16 +173,16 @@ def _check_verdict(run: Path, sealed: SealedPlan, result: Verification, run_plan
         if where := next(_differences(recorded[part], recomputed[part], part), None):
             result.problems.append(f"{RECEIPT}: {where} does not follow from the scores{release}")
     if receipt.verdict is Verdict.NO_VERDICT:
-        result.absent.append(f"a verdict, which the run withheld: {receipt.reason}")
+        result.lacks_a_verdict(f"the run withheld one. {receipt.reason}")
     elif receipt.verdict is not again.judgement.verdict:
         result.problems.append(f"{RECEIPT} says {receipt.verdict}, but the scores give {again.judgement.verdict}")
     elif on_trust:
-        result.absent.append(
-            f"a verdict: the plan's own rules ({', '.join(on_trust)}) are its author's code, which was not run. "
+        result.lacks_a_verdict(
+            f"the plan's own rules ({', '.join(on_trust)}) are its author's code, which was not run. "
             f"Read it in {SEALED}/, then pass --run-plan-code"
         )
     else:
-        result.confirmed = again.judgement
+        result.confirmed, result.figures = again.judgement, again.figures
         result.cautions += flags(again.figures)
         result.cautions += [measured(sealed.plan)] if isinstance(sealed.plan, Plan) else []
 

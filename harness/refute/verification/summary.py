@@ -1,5 +1,6 @@
 """What `refute verify` prints."""
 
+from refute.rules.effects import Effect
 from refute.verification.run import Level, Verification
 
 MOST_PROBLEMS = 50
@@ -19,6 +20,8 @@ def summary(study: str, result: Verification, *, has_log: bool) -> list[str]:
     levels = ", ".join(level for level in Level if level in result.levels)
     if judgement := result.confirmed:
         lines = [f"{study}: verified ({levels})", f"  verdict: {judgement.verdict}, recomputed. {judgement.reason}"]
+        effects = Effect.all_of(result.sealed.plan if result.sealed else None, judgement, result.figures)
+        lines += [f"  {effect}." for effect in effects]
         cautions = [*judgement.notes, *result.cautions]
     else:
         lines, cautions = [f"{study}: NO VERDICT to confirm (the files are {levels})"], result.cautions

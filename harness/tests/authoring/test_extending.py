@@ -1,7 +1,6 @@
-"""Run the examples of docs/extending.md."""
+"""Run the examples of docs/examples."""
 
 import csv
-import re
 import tomllib
 from pathlib import Path
 
@@ -20,16 +19,15 @@ from refute.receipts.store import Store
 from tests.support import projects
 from tests.support.shrunken import WIDTH
 
-PAGE = (Path(__file__).parents[3] / "docs/extending.md").read_text()
-FOR_TEXT = re.search("## A scorer of text.*?(?=\n## )", PAGE, re.DOTALL)[0]
+FOR_IMAGES = ["rules", "scorers", "detectors", "encoders"]
 
 
-def blocks(language, page=None):
-    return re.findall(f"```{language}\n(.*?)```", page or PAGE.replace(FOR_TEXT, ""), re.DOTALL)
+def example(name):
+    return (Path(__file__).parents[3] / "docs/examples" / name).read_text()
 
 
 def test_the_scorer_of_text_counts_what_it_says():
-    (source,), (fragment,) = blocks("python", FOR_TEXT), blocks("toml", FOR_TEXT)
+    source, fragment = example("judges.py"), example("judges.toml")
     spec = TextScorerSpec.model_validate(tomllib.loads(fragment)["scorers"]["exclamations"])
     scorer = usercode.load(spec.code, {"own/judges.py": source.encode()})(None, None)
     assert scorer.score(["Oh! No!", "Fine."], ["a", "b"]) == [2, 0]
@@ -37,20 +35,20 @@ def test_the_scorer_of_text_counts_what_it_says():
 
 def test_the_four_examples_make_one_study(models, refute, tmp_path):
     Path("own").mkdir()
-    for source in blocks("python"):
-        Path(source.splitlines()[0].removeprefix("# ")).write_text(source)
+    for name in FOR_IMAGES:
+        Path(f"own/{name}.py").write_text(example(f"{name}.py"))
     Path("models/tied").mkdir(parents=True)
     weight = torch.randn(512, WIDTH, generator=torch.Generator().manual_seed(0))
     save_file({"weight": weight, "bias": torch.zeros(512)}, weights := Path("models/tied/sae.safetensors"))
     projects.write_plan(
         tmp_path, "c/_base", projects.crop_plan(models, scorers={"siglip": None}, rules={"min_effect_in_sd": None})
     )
-    for at, fragment in enumerate(blocks("toml")):
+    for at, fragment in enumerate(example(f"{name}.toml") for name in FOR_IMAGES):
         Path(f"prereg/c/_{at}.toml").write_text(fragment.replace("what sha256sum prints", sha256(weights.read_bytes())))
     projects.write_plan(tmp_path, "c/s", {"inherits": ["_base.toml", *(f"_{at}.toml" for at in range(4))]})
     refute("seal c")
     sealed = open_sealed(tmp_path, "c/s")
-    assert sum(name.startswith("own/") for name in sealed.seal.files) == len(blocks("toml")) == 4
+    assert sum(name.startswith("own/") for name in sealed.seal.files) == 4
 
     result = projects.run(sealed, models)
     rows = list(csv.DictReader(result.files["scores.csv"].splitlines()))

@@ -1,7 +1,6 @@
-"""The slider of docs/generators.md, and classes that break the interface."""
+"""The slider of docs/examples, and classes that break the interface."""
 
 import csv
-import re
 import shutil
 import tomllib
 from pathlib import Path
@@ -25,8 +24,7 @@ from refute.receipts.store import Store
 from tests.models import helpers
 from tests.support import projects
 
-PAGE = (Path(__file__).parents[3] / "docs/generators.md").read_text(encoding="utf-8")
-SLIDER, FRAGMENT = re.search("```python\n(.*?)```\n\n```toml\n(.*?)```", PAGE, re.DOTALL).groups()
+SLIDER, FRAGMENT = ((Path(__file__).parents[3] / f"docs/examples/slider.{kind}").read_text() for kind in ("py", "toml"))
 LAYER = "up_blocks.1.attentions.2.proj_out"
 # It paints the mean of its update, so only the claimed one brightens the image.
 LAMP = """

@@ -3,7 +3,7 @@
 import html
 import re
 
-from refute.report import write_claim_report
+from refute.report import write_claim_report, write_index
 
 
 def text(markup):
@@ -16,6 +16,16 @@ def page(root, claim="demo", **options):
 
 def section(markup, name):
     return text(re.search(rf'<section id="{name}">(.*?)(<section id=|</main>)', markup, re.S)[1])
+
+
+def answer(markup):
+    """The page's first screen, after its link to the index."""
+    return text(re.search(r"<h1>.*?</header>", markup, re.S)[0])
+
+
+def index_rows(root):
+    markup = write_index(root / "artifacts").read_text(encoding="utf-8")
+    return {claim: text(row) for claim, row in re.findall(r'<tr data-claim="(.*?)">(.*?)</tr>', markup, re.S)}
 
 
 def headline(markup, study="main"):

@@ -30,6 +30,14 @@ EVIDENCE = Evidence(
 )
 
 
+STRICT_CROPS = {
+    "crops": True,
+    "detector_2": DETECTOR | {"threshold": 0.4},
+    "rules": {"set": "crops_strict", "resamples": None, "seed": None, "max_subject_drop": 5.0}
+    | {"max_area_ratio": 1.5, "max_full_frame_share": 0.5, "slope_margin": 1.4},
+}
+
+
 def seal(root, study="demo/main", *, crops=False, **changes):
     (root / "readers.py").write_text(painted.READERS)
     (root / "manifest.csv").write_text("prompt,seed,arm,file")

@@ -13,11 +13,11 @@ from refute.base.files import sha256
 from refute.plan.sealing import open_sealed
 from refute.receipts.store import Store
 from refute.report.plotting import linear_axis, ratio_axis
-from refute.report.text import value_and_threshold
+from refute.report.text import fixed, value_and_threshold
 from refute.rules.judge import listed_checks
 from refute.verdict import Finding
 from tests.report import runs
-from tests.report.reading import headline, page, section
+from tests.report.reading import answer, headline, page, section, text
 from tests.support import painted, projects
 
 
@@ -25,13 +25,13 @@ def shown_images(markup):
     return re.findall(r'<image id="i(\w+)"', markup)
 
 
-def test_the_selection_is_fixed_by_the_plan(tmp_path):
-    run = runs.write(runs.seal(tmp_path), images=96)
+def test_the_selection_is_fixed_by_the_plan_and_shows_the_strongest_control(tmp_path):
+    run = runs.write(runs.seal(tmp_path), images=96, effects={"random_3": 2})
     prompts = [painted.PROMPTS[at] for at in (0, 1, 2, 4, 5, 6)]
     due = [
         row["image"][:16]
         for row in runs.table(run)
-        if row["prompt"] in prompts and row["seed"] == "0" and row["arm"] not in ("random_2", "random_3")
+        if row["prompt"] in prompts and row["seed"] == "0" and row["arm"] not in ("random_1", "random_2")
     ]
     markup = page(tmp_path)
     assert sorted(shown_images(markup)) == sorted(due)
@@ -64,7 +64,7 @@ CAVEATS = {
     "Boxes fill the frame": {"area": 0.92},
     "Steering changes size": {"zoom": 1.3},
     "The size term makes the effect": {"zoom": 1.2, "slope": -22},
-    "R4 was waived": {"zoom": 2},
+    "Not tested at unchanged size": {"zoom": 2},
     "Dropped pairs": {"undetected": 1},
 }
 
@@ -106,18 +106,73 @@ def test_each_figure_that_a_shipped_plan_quotes_has_a_counterpart(tmp_path, stud
     assert ("5.21, had a fault in Grounding DINO" in compared) == uses_grounding_dino
 
 
+def test_exploratory_effects_and_caveats_agree_with_an_effect_that_is_capped_at_its_raw_mean(tmp_path):
+    sealed = runs.seal(tmp_path, **runs.STRICT_CROPS)
+    result = runs.result(sealed, effects={"target": 40 * np.log(1.34)}, zoom=1.34, slope=-40)
+    runs.write(sealed, result)
+    markup, effect = page(tmp_path), result.figures["scorers"]["clip"]["effects"]["target"]
+    assert result.figures["exploratory"]["without_full_frame_pairs"]["effects"]["clip"] > 5 > abs(effect)
+    assert re.findall(r" 16 (\S+)", section(markup, "exploratory")) == [fixed(effect)] * 2
+    assert "plain mean change" in section(markup, "caveats")
+    assert "leans on" not in section(markup, "caveats")
+    runs.write(sealed, zoom=1.34, slope=40)
+    assert "leans on the fitted size term" in section(page(tmp_path), "caveats")
+
+
+@pytest.mark.parametrize("design", [{}, {"crops": True}, runs.STRICT_CROPS], ids=["whole", "crops", "strict"])
+def test_the_lead_over_the_best_control_has_a_unit_and_an_interval_with_its_level(tmp_path, design):
+    runs.write(runs.seal(tmp_path, **design), effects={"random_2": 1.5}, slope=20)
+    said = re.search(r"(\S+) points lead over the best control 95% interval (\S+) to (\S+)", headline(page(tmp_path)))
+    lead, low, high = map(float, said.groups())
+    assert low < lead < high
+    assert lead == pytest.approx(2.5, abs=0.6)
+
+
+def test_an_amendment_says_what_it_changed(tmp_path):
+    parents = {"main": runs.seal(tmp_path).seal.sha256}
+    changes = {"rules": {"min_effect": {"clip": 1.999}}, "data": {"seeds": [0, 1, 7]}}
+    runs.write(runs.seal(tmp_path, "demo/again", amendment={"parents": parents, "seen": "Nothing."}, **changes))
+    said = "Its changes from main: data.seeds: adds 7 rules.min_effect.clip: from 2.0 to 1.999 Seen by then"
+    assert said in section(page(tmp_path), "history")
+
+
+def test_a_strength_that_the_plan_fixes_does_not_read_as_a_deviation(tmp_path):
+    shutil.copytree(Path(__file__).parents[3] / "prereg", tmp_path / "prereg")
+    runs.write(open_sealed(tmp_path, "feature_7446/amendment_2"))
+    assert "The sealed plan fixes the strength, at 2, so this curve decided nothing" in text(
+        page(tmp_path, "feature_7446")
+    )
+
+
+def test_a_fail_is_told_without_codes_or_a_chance_level_and_every_term_is_explained(tmp_path):
+    two = {"scorers": {"siglip": painted.COLOUR}, "rules": {"min_effect": {"siglip": 2.0}}}
+    runs.write(runs.seal(tmp_path, published={"fvu": 0.5}, **two), effects={"random_2": 6})
+    markup = page(tmp_path)
+    assert "but under clip, it comes in place 2 among its controls, and had to come first" in answer(markup)
+    assert not re.search(r"\b[PR]\d\b|luck|%\)", answer(markup) + headline(markup))
+    assert "Do the scorers agree?" not in text(markup)
+    assert {"Planted fake", "Arm", "FVU", "L0"} <= set(re.findall("<dt>(.*?)</dt>", markup.partition('id="terms"')[2]))
+
+
+def test_studies_of_the_same_images_share_a_gallery_and_others_are_folded_away(tmp_path):
+    first = runs.result(runs.seal(tmp_path, crops=True))
+    for study in "demo/main", "demo/again":
+        runs.write(runs.seal(tmp_path, study, crops=True), first)
+    assert page(tmp_path).count('class="gallery"') == 1
+    runs.write(runs.seal(tmp_path, "demo/other"))
+    assert [part.count('class="gallery"') for part in page(tmp_path).split('<details class="further">')] == [1, 1]
+
+
 def test_a_rule_of_the_users_own_is_shown_as_theirs(tmp_path):
     (tmp_path / "own.py").write_text(
         "from refute.verdict import Finding\nrule = lambda *given: Finding.of(False, 3, 7, 'too few teeth')"
     )
     runs.write(runs.seal(tmp_path, rules={"own": {"teeth": "own.py:rule"}}))
-    assert "The plan's own rule teeth[clip] fail 3 7 too few teeth" in section(page(tmp_path), "evidence")
+    assert "Does the plan's own rule hold? teeth[clip] fail 3 7 too few teeth" in section(page(tmp_path), "evidence")
 
 
 def test_the_strict_rules_are_all_shown(tmp_path):
-    rules = {"set": "crops_strict", "resamples": None, "seed": None, "max_subject_drop": 5.0}
-    rules |= {"max_area_ratio": 1.5, "max_full_frame_share": 0.5, "slope_margin": 1.4}
-    sealed = runs.seal(tmp_path, crops=True, rules=rules, detector_2=runs.DETECTOR | {"threshold": 0.4})
+    sealed = runs.seal(tmp_path, **runs.STRICT_CROPS)
     runs.write(sealed)
     markup = page(tmp_path)
     assert re.findall(r'data-check="(.*?)"', markup) == [str(check) for check in listed_checks(sealed.plan)]

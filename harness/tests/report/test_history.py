@@ -4,11 +4,12 @@ import shutil
 
 import pytest
 
+from refute.api.conclusions import write_report
 from refute.base.errors import ReceiptError
 from refute.report import history, write_index
 from tests.rating.helpers import human_run
 from tests.report import runs
-from tests.report.reading import headline, page, section, text
+from tests.report.reading import headline, index_rows, page, section, text
 
 FAILING = {"target": 0}
 
@@ -42,7 +43,7 @@ def test_a_pass_does_not_hide_earlier_runs_or_earlier_plans(tmp_path):
     runs.write(lenient, runs.withheld(runs.result(lenient)))
     names = [runs.write(lenient).name for _ in range(2)]
     markup = page(tmp_path)
-    for line in headline(markup), headline(write_index(tmp_path / "artifacts").read_text("utf-8")):
+    for line in headline(markup), index_rows(tmp_path)["demo"]:
         assert line.startswith("PASS")
         assert "1 earlier run of another sealed version of this plan gave FAIL." in line
         assert "1 earlier run gave FAIL. 1 earlier run gave NO VERDICT." in line
@@ -146,8 +147,8 @@ def test_the_index_follows_each_new_report(tmp_path):
     runs.write(sealed)
     index = write_index(tmp_path / "artifacts")
     runs.write(sealed, effects=FAILING)
-    page(tmp_path)
-    assert headline(index.read_text("utf-8")).startswith("FAIL")
+    write_report(tmp_path / "artifacts", "demo", images=True)
+    assert "FAIL demo" in text(index.read_text("utf-8"))
 
 
 def test_a_renamed_run_keeps_its_place(tmp_path):

@@ -7,7 +7,7 @@ import pytest
 
 from refute.report import pages, write_claim_report, write_index
 from tests.report import runs
-from tests.report.reading import headline
+from tests.report.reading import text
 from tests.support.command import refute
 
 
@@ -40,10 +40,11 @@ def test_the_users_pages_stay_and_ours_go_beside_them(sealed, artifacts):
     assert pages_in(artifacts).keys() == {"index.html", "report.html", "report-2.html"}
     write_index(artifacts)
     runs.write(sealed, effects={"target": 0})
-    write_claim_report(artifacts, "demo")
+    write_index(artifacts)
     found = pages_in(artifacts)
     assert [found.pop("index.html"), found.pop("report.html")] == ["mine", "mine"]
-    assert [headline(page)[:4] for page in found.values()] == ["FAIL", "FAIL"]
+    assert all("FAIL" in text(page) for page in found.values())
+    assert 'href="../index-2.html"' in found["report-2.html"]
     assert 'href="./demo/report-2.html"' in found["index-2.html"]
 
 

@@ -85,6 +85,13 @@ def visit(browser, file, screen=DESKTOP, *, script=None):
     assert problems == []
 
 
+def tap(page, selector):
+    """Tap where the element is, at once. Firefox makes no click of a driven touch, so it gets the mouse."""
+    box = page.locator(selector).bounding_box()
+    press = page.touchscreen.tap if page.context.browser.browser_type.name == "chromium" else page.mouse.click
+    press(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
+
+
 def download(page, selector, folder):
     """Click, and keep what is saved in `folder`, under the name that the page gave it."""
     browser = page.context.browser
