@@ -75,16 +75,16 @@ def score(
         raise typer.BadParameter("name the files that it applies to", param_hint="--scripted")
     custody = _custody(study, artifacts)
     study = custody.sealed.study
+    recorded: list[str] = []
     try:
-        result = intake.score(custody, answers or [], scripted=scripted)
+        result = intake.score(custody, answers or [], scripted=scripted, tell=recorded.append)
     except Awaiting as awaiting:
-        recorded = [f"Recorded {path}." for path in answers or ()]
         status, *advice = str(awaiting).splitlines()
         print(f"{study}: {status}", *recorded, *advice, sep="\n  ")
         raise typer.Exit(Verdict.NO_VERDICT.exit_code) from None
     with Store.of(custody.artifacts).using():
         run = write_run(custody.artifacts, custody.sealed, result)
-    details = [*figure_lines(result.figures), f"Receipt: {run / RECEIPT}"]
+    details = [*figure_lines(result.figures), *recorded, f"Receipt: {run / RECEIPT}"]
     if result.secret:
         details.append("That run folder holds the key, so git ignores it and only you can read it.")
     print(*verdict_lines(study, result.judgement), *(f"  {line}" for line in details), sep="\n")

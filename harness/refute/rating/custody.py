@@ -10,12 +10,13 @@ from refute.base.errors import ReceiptError, SealError
 from refute.base.files import ignore_in_git, write_atomically
 from refute.plan.sealing import SealedPlan
 from refute.rating.dossier import KEY, REGISTER, Dossier, read_register
-from refute.rating.formats import Register
+from refute.rating.formats import Answers, Register, Trial
 from refute.receipts.runs import find_runs
 from refute.receipts.store import Store
 
 # Outside the claim's folder, which holds the report and may be published.
 KEYS, PACKETS = "_keys", "_packets"
+TRIAL = "scripted.json"
 
 
 @dataclass(frozen=True)
@@ -69,3 +70,10 @@ class Custody:
                 write_atomically(path, data, mode=0o600)
         # Last, so that it never seals a file that is not there.
         write_atomically(self.register_path, dossier.register.to_bytes())
+
+    def scripted_answers(self, register: Register) -> list[Answers]:
+        path = self.folder(register) / TRIAL
+        return Trial.read(path, SealError).answers if path.exists() else []
+
+    def keep_scripted(self, trial: Dossier) -> None:
+        write_atomically(self.folder(trial.register) / TRIAL, Trial(answers=list(trial.answers)).to_bytes(), mode=0o600)

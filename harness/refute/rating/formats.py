@@ -3,7 +3,7 @@
 from enum import StrEnum
 from typing import Literal
 
-from pydantic import AwareDatetime, StrictBool
+from pydantic import AwareDatetime, Field, StrictBool
 
 from refute.base.files import json_digest, sha256
 from refute.base.records import Record, Sha256
@@ -48,6 +48,8 @@ class Seen(StrEnum):
     REPORT = "report"
     RESULTS = "results"
     EARLIER_RATING = "earlier_rating"
+    # Set by the page: a later sitting under this name, in the same browser, declared labelled images or the report.
+    DISPUTED = "disputed"
 
     @property
     def unblinds(self) -> bool:
@@ -61,6 +63,7 @@ class Seen(StrEnum):
             Seen.REPORT: "had seen the report",
             Seen.RESULTS: "had heard the results",
             Seen.EARLIER_RATING: "had rated these images before",
+            Seen.DISPUTED: "had labelled images declared under their name in another sitting",
         }[self]
 
 
@@ -81,6 +84,8 @@ class Answers(Hashed):
     seen: list[Seen]
     started_at: AwareDatetime
     choices: list[Choice]
+    # Counts corrections of the name or the declaration after saving. Left out at 0, so older files keep their hashes.
+    revision: int = Field(default=0, ge=0, exclude_if=lambda revision: not revision)
 
     @property
     def blind(self) -> bool:
@@ -90,12 +95,32 @@ class Answers(Hashed):
         """The same for every copy of one sitting's answers, whoever is said to have given them."""
         return json_digest(self.model_dump(mode="json", include={"started_at", "choices"}))
 
+    def corrects(self, other: "Answers") -> bool:
+        """Whether this file takes the other's place. A correction changes no choice and drops no declaration."""
+        same_sitting = self.started_at == other.started_at and self.choices == other.choices
+        if self.rater == other.rater and set(self.seen) > set(other.seen):
+            return same_sitting or not self.blind
+        # A declaration of labelled images stays with the name that it was recorded under.
+        may_move = other.blind or self.rater == other.rater
+        return same_sitting and may_move and self.revision > other.revision and set(self.seen) >= set(other.seen)
+
+
+class Trial(Record):
+    """The scripted answers so far: the latest of each rater."""
+
+    format: Literal[1] = 1
+    answers: list[Answers] = []
+
 
 class Received(Record):
     sha256: Sha256
     sitting: Sha256
     blind: bool
     received_at: AwareDatetime
+
+
+class Superseded(Received):
+    rater: Text
 
 
 class Register(Record):
@@ -106,6 +131,8 @@ class Register(Record):
     plan: Sha256
     key: Sha256
     sealed_at: AwareDatetime
-    # By rater. The first answers stand.
+    # By rater. The first choices stand.
     answers: dict[str, Received] = {}
     scripted_sittings: list[Sha256] = []
+    # Files that a correction replaced. Left out when empty, so older registers keep their hashes.
+    superseded: list[Superseded] = Field(default=[], exclude_if=lambda superseded: not superseded)

@@ -1,6 +1,6 @@
 """Take in raters' answers, and replace a rater. Either happens whole or not at all."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,24 +11,32 @@ from refute.plan.human import REPLACED, REPLACEMENT, replacements, roster, same_
 from refute.rating import study
 from refute.rating.custody import Custody
 from refute.rating.dossier import Dossier, check_choices, raters
-from refute.rating.formats import Answers, Received
+from refute.rating.formats import Answers, Received, Superseded
 from refute.rating.key import human_plan
+from refute.rating.mail import read_answers
 from refute.receipts.runs import StudyResult
 
 
-def score(custody: Custody, paths: Sequence[Path], *, scripted: bool = False) -> StudyResult:
-    """People's answers are kept for good. A script's are scored once, and take no rater's place."""
+def score(
+    custody: Custody, paths: Sequence[Path], *, scripted: bool = False, tell: Callable[[str], None] = lambda _: None
+) -> StudyResult:
+    """People's answers are recorded for good, and `tell` hears what became of each file.
+
+    A script's answers are scored at once, with those of earlier calls, and take no rater's place.
+    """
     if paths:
         with custody.lock():
-            dossier = _packed(custody)
-            given = _read_all(paths, dossier, scripted)
+            before = _packed(custody)
+            given = _read_all(paths, before, scripted)
             if any(answers.scripted for answers in given.values()):
-                trial = _trial(dossier, given)
+                trial = _trial(before, custody.scripted_answers(before.register), given)
                 custody.keep(replace(trial, answers=()))
+                custody.keep_scripted(trial)
                 return study.result(trial)
-            for path, answers in given.items():
-                dossier = _receive(dossier, answers, path)
-            custody.keep(dossier)
+            after = _receive_all(before, given)
+            custody.keep(after)
+        for path, answers in given.items():
+            tell(_outcome(path, answers, before, after))
     return study.run_study(custody)
 
 
@@ -55,15 +63,54 @@ def _read_all(paths: Sequence[Path], dossier: Dossier, scripted: bool) -> dict[P
 
 
 def _read(path: Path, dossier: Dossier, scripted: bool) -> Answers:
-    answers = Answers.read(path, TableError)
+    answers = read_answers(path)
     check_choices(answers, dossier.key, path)
     due = raters(dossier.sealed)
     # One who was replaced after declaring what they had seen may be handed in again with the rest.
     known = {same_name(rater): rater for rater in [*due, *dossier.register.answers]}
-    if same_name(answers.rater) not in known:
+    # Mail may have wrapped a line at a space in the name.
+    known = {name.replace(" ", ""): rater for name, rater in known.items()} | known
+    name = same_name(answers.rater)
+    if not (rater := known.get(name) or known.get(name.replace(" ", ""))):
         raise TableError(f"{path}: {answers.rater} is not among the raters, who are {', '.join(due)}")
-    update = {"rater": known[same_name(answers.rater)], "scripted": scripted or answers.scripted}
-    return answers.model_copy(update=update)
+    return answers.model_copy(update={"rater": rater, "scripted": scripted or answers.scripted})
+
+
+def _uncorrected(given: dict[Path, Answers]) -> dict[Path, Answers]:
+    return {path: one for path, one in given.items() if not any(other.corrects(one) for other in given.values())}
+
+
+def _receive_all(dossier: Dossier, given: dict[Path, Answers]) -> Dossier:
+    """Corrections come first, so that the order of the files does not matter."""
+    superseded = {entry.sha256 for entry in dossier.register.superseded}
+    new = {
+        path: answers
+        for path, answers in _uncorrected(given).items()
+        if answers.digest() not in superseded
+        and not any(one.sitting() == answers.sitting() and one.corrects(answers) for one in dossier.answers)
+    }
+    # Once the result is known, a correction could be a way to undo it.
+    scored = not study.still_due(dossier.sealed, dossier.register)
+    for path, answers in new.items():
+        for earlier in filter(answers.corrects, dossier.answers):
+            if scored:
+                declared = "".join(f", and says that {answers.rater} {seen.phrase}" for seen in answers.seen)
+                raise TableError(
+                    f"{path} corrects {earlier.rater}'s file{declared}. The study has been scored, so that file "
+                    f"stands. Put the correction on record with `refute seal {dossier.sealed.study} --deviation`."
+                )
+            dossier = _supersede(dossier, earlier)
+    for path, answers in new.items():
+        dossier = _receive(dossier, answers, path)
+    return dossier
+
+
+def _supersede(dossier: Dossier, earlier: Answers) -> Dossier:
+    received = dict(dossier.register.answers)
+    entry = Superseded(rater=earlier.rater, **dict(received.pop(earlier.rater)))
+    update = {"answers": received, "superseded": [*dossier.register.superseded, entry]}
+    kept = tuple(answers for answers in dossier.answers if answers != earlier)
+    return replace(dossier, register=dossier.register.model_copy(update=update), answers=kept)
 
 
 def _receive(dossier: Dossier, answers: Answers, path: Path) -> Dossier:
@@ -71,19 +118,30 @@ def _receive(dossier: Dossier, answers: Answers, path: Path) -> Dossier:
     if earlier := register.answers.get(answers.rater):
         if earlier.sha256 == answers.digest():
             return dossier
-        raise TableError(f"{path}: {answers.rater} has already given other answers. The first ones stand.")
+        raise TableError(
+            f"{path}: {answers.rater} has already given other answers. The first ones stand. "
+            "Whoever picked the wrong name can correct it on the page, under Edit details, and save again."
+        )
     if sitting in register.scripted_sittings:
         raise TableError(f"{path}: these answers were scored as a script's, so they are not {answers.rater}'s")
     for rater, entry in register.answers.items():
-        if entry.sitting == sitting:
+        # A sitting that does not count may be on record under two names, if it was moved.
+        if entry.sitting == sitting and (entry.blind or answers.blind):
             raise TableError(f"{path}: {answers.rater}'s answers are a copy of {rater}'s")
     entry = Received(sha256=answers.digest(), sitting=sitting, blind=answers.blind, received_at=now())
     register = register.model_copy(update={"answers": register.answers | {answers.rater: entry}})
     return replace(dossier, register=register, answers=(*dossier.answers, answers))
 
 
-def _trial(dossier: Dossier, given: dict[Path, Answers]) -> Dossier:
-    by_rater: dict[str, Answers] = {}
+def _outcome(path: Path, answers: Answers, before: Dossier, after: Dossier) -> str:
+    if answers not in after.answers:
+        return f"Left out {path}: another file corrects it."
+    corrected = [f"{one.rater}'s earlier file" for one in before.answers if answers.corrects(one)]
+    return f"Recorded {path}, in place of {' and '.join(corrected)}." if corrected else f"Recorded {path}."
+
+
+def _trial(dossier: Dossier, earlier: Sequence[Answers], given: dict[Path, Answers]) -> Dossier:
+    """A script may be run again, so a rater's new answers replace those of an earlier call."""
     for path, answers in given.items():
         if not answers.scripted:
             raise TableError(f"{path}: a person's answers cannot be scored together with a script's")
@@ -91,8 +149,19 @@ def _trial(dossier: Dossier, given: dict[Path, Answers]) -> Dossier:
             raise TableError(f"{path}: these answers are scripted, and people's are already on record")
         if not answers.blind:
             raise TableError(f"{path}: {answers.rater} declared labelled images, so there is nothing to score")
+    new = _uncorrected(given)
+    unchanged = set(raters(dossier.sealed)) - {answers.rater for answers in new.values()}
+    by_rater = {
+        one.rater: one
+        for one in earlier
+        if one.rater in unchanged and not any(answers.corrects(one) for answers in new.values())
+    }
+    for path, answers in new.items():
         if by_rater.setdefault(answers.rater, answers) != answers:
             raise TableError(f"{path}: another of these files has other answers from {answers.rater}")
+        for rater, other in by_rater.items():
+            if rater != answers.rater and other.sitting() == answers.sitting():
+                raise TableError(f"{path}: {answers.rater}'s answers are a copy of {rater}'s")
     sittings = {*dossier.register.scripted_sittings, *(answers.sitting() for answers in by_rater.values())}
     register = dossier.register.model_copy(update={"scripted_sittings": sorted(sittings)})
     return replace(dossier, register=register, answers=tuple(by_rater.values()))

@@ -25,12 +25,13 @@ def run_study(custody: Custody) -> StudyResult:
             f"makes the packet for {', '.join(raters(sealed))}."
         )
     # No figure is shown before the last answers, so that nobody can stop when it looks good.
-    if advice := _still_due(sealed, register):
+    if advice := still_due(sealed, register):
         raise Awaiting("\n".join([AWAITING, *advice]))
     return result(custody.open(register))
 
 
-def _still_due(sealed: SealedPlan, register: Register) -> list[str]:
+def still_due(sealed: SealedPlan, register: Register) -> list[str]:
+    """What has to happen before the study can be scored, as advice."""
     due = raters(sealed)
     if dropped := [rater for rater, entry in register.answers.items() if entry.blind and rater not in due]:
         raise SealError(f"{dropped[0]} answered blind and was then replaced. Blind answers always count.")
@@ -59,7 +60,7 @@ def rejudge(run: Path, sealed: SealedPlan) -> StudyResult:
     register = read_register(run / REGISTER, sealed)
     dossier = Dossier.read(run, sealed, register)
     if register.answers:
-        if advice := _still_due(sealed, register):
+        if advice := still_due(sealed, register):
             raise ReceiptError(f"{run} was scored before all of its raters had answered. {advice[0]}")
         return result(dossier)
     scripted = []

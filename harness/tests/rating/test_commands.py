@@ -8,6 +8,9 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
+# pytester unloads whatever a run was the first to import, and the plugin's modules must be loaded only once.
+import pytest_refute.conclusions
+import pytest_refute.experiments  # noqa: F401
 from refute.cli import build_app
 from refute.plan.sealing import open_sealed
 from refute.rating.key import rated_pairs
