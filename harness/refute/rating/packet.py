@@ -134,5 +134,6 @@ def _page(dossier: Dossier) -> str:
             "id": dossier.register.key,
             "pairs": [[f"{IMAGES}/{image_name(number, side)}" for side in SIDES] for number in numbers],
             "unblinding": [seen for seen in Seen if seen.unblinds],
+            "when_disputed": Seen.DISPUTED,
         },
     )

@@ -18,6 +18,8 @@ MODULE = f"""from pytest_refute import HumanStudy
 class TestHuman(HumanStudy):
     plan = "{STUDY}"
 """
+# For `browser.visit`: the page's pauses between screens take no time.
+NO_PAUSES = "{ const later = setTimeout; window.setTimeout = (act) => later(act); }"
 _sittings = count()
 
 
@@ -99,3 +101,11 @@ def human_run(root, *wrong, scripted=False):
     by_rater = {f"rater_{number}": places for number, places in enumerate(wrong or [()], start=1)}
     key = packet.pack(add_human(root, raters=list(by_rater))).dossier.key
     return finish(root, *(answers(key, name, wrong=places, scripted=scripted) for name, places in by_rater.items()))
+
+
+def wait_for_pair(page, number, state="ready"):
+    page.wait_for_function(
+        """([number, state]) => document.querySelector(`#rating:not([hidden]) [data-state=${state}]`)
+            && parseInt(document.getElementById("position").textContent) === number""",
+        arg=[number, state],
+    )

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-from pathlib import Path
 from urllib.parse import urlparse
 from urllib.request import url2pathname
 
@@ -15,6 +14,7 @@ from refute.authoring.demo import copy_demo
 from refute.lab.reader import read
 from refute.plan.sealing import open_sealed
 from refute.receipts.runs import write_run
+from tests.rating.helpers import NO_PAUSES, wait_for_pair
 from tests.support import browser, projects
 from tests.support.command import refute
 
@@ -46,16 +46,17 @@ def test_a_whole_lab_packet_is_rated_and_scored_as_scripted(tmp_path, pytestconf
     }
     projects.seal(tmp_path, "lab_mouth/human", plan)
     assert refute("rate", "pack", "lab_mouth/human", "--out", tmp_path / "packet", cwd=tmp_path).code == 0
-    with browser.launch("chromium") as chromium, browser.visit(chromium, Path(tmp_path, "packet/index.html")) as page:
+    with (
+        browser.launch("chromium") as chromium,
+        browser.visit(chromium, tmp_path / "packet/index.html", script=NO_PAUSES) as page,
+    ):
         page.get_by_label("Nothing").check()
         page.click("#start")
         for number in range(1, 109):
-            page.wait_for_selector(f'#rating:has(#position:text-is("{number} of 108")) [aria-busy=false]')
+            wait_for_pair(page, number)
             page.keyboard.press("ArrowLeft" if mouth(page, "left") > mouth(page, "right") else "ArrowRight")
-        with page.expect_download() as saving:
-            page.click("#save")
-        saving.value.save_as(tmp_path / "answers.json")
-    scored = refute("rate", "score", "lab_mouth/human", "answers.json", cwd=tmp_path)
+        saved = browser.download(page, "#save", tmp_path)
+    scored = refute("rate", "score", "lab_mouth/human", saved, cwd=tmp_path)
     assert scored.code == 12
     assert "scripted answers, not a human result" in scored.headline
     assert "100 of 100" in scored.text

@@ -1,174 +1,242 @@
-"use strict";
-const byId = (id) => document.getElementById(id);
-const packet = JSON.parse(byId("packet").textContent);
+// The screens of the sitting that is open in this tab.
 const SIDES = ["left", "right"];
-const STORAGE_KEY = `refute-rating-1-${packet.id}`;
-// Long enough that a double tap cannot answer the next pair too.
-const PAUSE_MS = 250;
-const form = byId("welcome");
+// A blank between two pairs shows that the pair has changed, even if the next looks much the same.
+const BLANK_MS = 200;
+// The pictures are on show for this long before they take an answer, so a slow double tap answers only once.
+const LOOK_MS = 600;
+// Someone who walks away does not leave their answers open to the next person.
+const IDLE_MS = 120_000;
+const SESSION_KEY = `${PREFIX}session`;
 
-// Each rater's sitting is their answers so far and, in `at`, the pair that they are on.
-let progress;
-let ready = false;
-let renders = 0;
+// The open sitting's key, and when its rater last did anything. Each tab has its own.
+let session = null;
+// The index of the pair that can be answered now, if any.
+let answerable = null;
+// Counts changes of screen, so that a wait which outlasts its screen does nothing.
+let turn = 0;
+let retries = 0;
 
-function recall() {
+const wait = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
+const openSitting = () => session && read(session.key);
+
+function setSession(key) {
+  session = key && { key, active: Date.now() };
   try {
-    return JSON.parse(localStorage.getItem(STORAGE_KEY)) ?? { rater: null, sittings: [] };
+    sessionStorage.setItem(SESSION_KEY, JSON.stringify(session));
   } catch {
-    return { rater: null, sittings: [] };
+    // A reload then asks for the PIN.
   }
 }
 
-function update() {
+// Only a reload carries on. Whoever opens the page anew, even in this tab, may be someone else.
+function sessionBeforeReload() {
   try {
-    localStorage.setItem(STORAGE_KEY, JSON.stringify(progress));
+    const reloaded = performance.getEntriesByType("navigation")[0].type === "reload";
+    return reloaded ? JSON.parse(sessionStorage.getItem(SESSION_KEY)) : null;
   } catch {
-    byId("forgetful").hidden = false;
+    return null;
   }
+}
+
+function signIn(key) {
+  setSession(key);
   render();
 }
 
-const sittingOf = (rater) => progress.sittings.find((sitting) => sitting.rater === rater);
-const isBlind = (sitting) => !sitting.seen.some((seen) => packet.unblinding.includes(seen));
-const isListed = (rater) => [...form.querySelectorAll("[name=rater]")].some((input) => input.value === rater);
+function signOut(rater) {
+  setSession(null);
+  showForm(rater);
+}
+
+function signOutIfIdle() {
+  if (!session || Date.now() - session.active < IDLE_MS) return false;
+  signOut(openSitting()?.rater);
+  byId("idle").hidden = false;
+  return true;
+}
+
+// Reads the sitting afresh, as another tab may have it open too.
+function change(edit) {
+  const sitting = openSitting();
+  if (!sitting) return;
+  edit(sitting);
+  write(sitting.key, sitting);
+  byId("forgetful").hidden = !unstored.size;
+}
 
 function show(screen) {
-  for (const id of ["welcome", "rating", "done"]) {
-    const appears = id === screen && byId(id).hidden;
-    byId(id).hidden = id !== screen;
-    if (appears) byId(id).querySelector("h1").focus();
-  }
+  const sitting = openSitting();
+  turn += 1;
+  answerable = null;
+  for (const id of ["welcome", "rating", "done", "sent"]) byId(id).hidden = id !== screen;
+  byId("account").hidden = !sitting || screen === "welcome";
+  byId("name").textContent = sitting?.rater ?? "";
+  byId("scripted").hidden = !(navigator.webdriver || sitting?.scripted);
+  byId("forgetful").hidden = !unstored.size;
+  byId("idle").hidden = byId("erased").hidden = true;
+  byId("text").value = "";
+  byId("fallback").open = false;
+  for (const side of SIDES) byId(side).setAttribute("aria-pressed", false);
+  // Focus that stayed on a picture would make the next pair look answered.
+  byId(screen).querySelector("h1").focus();
 }
+
+// The second tap of a double tap must not press whatever has appeared under the finger.
+async function showGuarded(screen) {
+  show(screen);
+  const shown = turn;
+  byId(screen).setAttribute("aria-busy", true);
+  await wait(BLANK_MS + LOOK_MS);
+  if (shown === turn) byId(screen).setAttribute("aria-busy", false);
+}
+
+const canChoose = (sitting) => isBlind(sitting.seen) && !sitting.saved;
 
 function render() {
-  const sitting = isListed(progress.rater) && sittingOf(progress.rater);
-  ready = false;
-  renders += 1;
-  byId("scripted").hidden = !(navigator.webdriver || sitting?.scripted);
-  if (!sitting) return show("welcome");
-  if (isBlind(sitting) && sitting.at < packet.pairs.length) return showPair(sitting, renders);
-  byId("spared").hidden = isBlind(sitting);
-  byId("text").value = answersText(sitting);
-  byId("saved").textContent = "";
-  show("done");
+  const sitting = openSitting();
+  if (!sitting || !raterButtons.some((button) => button.value === sitting.rater)) return signOut();
+  if (canChoose(sitting) && sitting.at < packet.pairs.length) return showPair(sitting);
+  showGuarded("done");
+  byId("spared").hidden = isBlind(sitting.seen);
+  byId("return").hidden = byId("final").hidden = !canChoose(sitting);
+  byId("was-saved").hidden = !sitting.saved;
+  byId("text").value = currentVersion(sitting).text;
 }
 
-async function showPair(sitting, turn) {
-  const earlier = sitting.choices[sitting.at];
+function setPairState(state) {
+  byId("pair").dataset.state = state;
+  byId("pair").setAttribute("aria-busy", state !== "ready");
+  for (const side of SIDES) byId(side).setAttribute("aria-disabled", state !== "ready");
+  byId("loading").hidden = state !== "loading";
+  byId("broken").hidden = state !== "broken";
+}
+
+// Firefox remembers that a picture failed, so a retry asks for it under a new address.
+const addresses = (at) => (packet.pairs[at] ?? []).map((file) => (retries ? `${file}?retry=${retries}` : file));
+
+async function showPair({ at, sides, marked }) {
   show("rating");
-  byId("position").textContent = `${sitting.at + 1} of ${packet.pairs.length}`;
-  document.querySelector("progress").value = sitting.at;
-  byId("seen-before").checked = earlier?.seen_before ?? false;
-  byId("broken").hidden = true;
-  byId("pair").setAttribute("aria-busy", true);
-  const decoded = SIDES.map((side, index) => {
-    const image = byId(side).querySelector("img");
-    byId(side).setAttribute("aria-pressed", earlier?.side === side);
-    byId(side).setAttribute("aria-disabled", true);
-    image.src = packet.pairs[sitting.at][index];
+  const shown = turn;
+  byId("position").textContent = `${at + 1} of ${packet.pairs.length}`;
+  document.querySelector("progress").value = sides.length;
+  byId("seen-before").checked = marked.includes(at);
+  byId("back").disabled = at === 0;
+  byId("forward").disabled = at >= sides.length;
+  setPairState("blank");
+  const decoded = Promise.allSettled(SIDES.map((side, index) => {
+    // A new element each time: on a reused one, Firefox's decode() succeeds for the previous picture.
+    const image = Object.assign(new Image(), { alt: "", draggable: false, src: addresses(at)[index] });
+    byId(side).querySelector("img").replaceWith(image);
+    byId(side).setAttribute("aria-pressed", sides[at] === side);
     return image.decode();
-  });
-  const pause = new Promise((resolve) => setTimeout(resolve, PAUSE_MS));
-  const outcomes = await Promise.allSettled([...decoded, pause]);
-  if (turn !== renders) return;
-  ready = outcomes.every((outcome) => outcome.status === "fulfilled");
-  byId("broken").hidden = ready;
-  if (!ready) return;
-  byId("pair").setAttribute("aria-busy", false);
-  for (const side of SIDES) byId(side).setAttribute("aria-disabled", false);
-  for (const next of packet.pairs[sitting.at + 1] ?? []) new Image().src = next;
+  }));
+  await wait(BLANK_MS);
+  if (shown !== turn) return;
+  setPairState("loading");
+  const outcomes = await decoded;
+  if (shown !== turn) return;
+  if (outcomes.some((outcome) => outcome.status === "rejected")) return setPairState("broken");
+  setPairState("shown");
+  for (const next of addresses(at + 1)) new Image().src = next;
+  await wait(LOOK_MS);
+  if (shown !== turn) return;
+  setPairState("ready");
+  answerable = at;
 }
 
 function choose(side, event) {
-  if (!ready) return;
-  const sitting = sittingOf(progress.rater);
-  sitting.scripted ||= Boolean(navigator.webdriver) || !event.isTrusted;
-  sitting.choices[sitting.at] = { pair: sitting.at + 1, side, seen_before: byId("seen-before").checked };
-  sitting.at += 1;
-  update();
+  if (answerable === null) return;
+  change((sitting) => {
+    if (!canChoose(sitting)) return;
+    sitting.scripted ||= Boolean(navigator.webdriver) || !event.isTrusted;
+    sitting.sides[answerable] = side;
+    sitting.at = answerable + 1;
+  });
+  render();
 }
 
-function goBack() {
-  const sitting = sittingOf(progress.rater);
-  if (isBlind(sitting) && sitting.at > 0) sitting.at -= 1;
-  else progress.rater = null;
-  update();
+function step(by) {
+  const sitting = openSitting();
+  const at = sitting?.at + by;
+  if (!sitting || !canChoose(sitting) || at < 0 || at > sitting.sides.length) return;
+  write(sitting.key, { ...sitting, at });
+  render();
 }
 
-function answersText({ at, ...answers }) {
-  const choices = isBlind(answers) ? answers.choices : [];
-  return JSON.stringify({ format: 1, packet: packet.id, ...answers, choices });
+function save() {
+  change((sitting) => {
+    finalise(sitting);
+    sitting.saved.file ??= unusedFileName(sitting.rater);
+  });
+  const { rater, saved } = openSitting();
+  const link = document.createElement("a");
+  link.href = URL.createObjectURL(new Blob([saved.text], { type: "application/json" }));
+  link.download = byId("saved").textContent = saved.file;
+  link.click();
+  byId("replaces").hidden = !saved.revision;
+  byId("reopen").value = rater;
+  setSession(null);
+  showGuarded("sent");
 }
 
-function requireDeclaration() {
-  const declared = form.querySelector("[type=checkbox]:checked");
-  form.elements.nothing.setCustomValidity(declared ? "" : "Tick what you have seen, or “Nothing”.");
-}
-
-form.addEventListener("change", ({ target }) => {
-  if (target.type !== "checkbox") return;
-  for (const box of form.querySelectorAll("[type=checkbox]")) box.checked &&= box.name === target.name;
-  requireDeclaration();
+const onClick = (id, act) => byId(id).addEventListener("click", act);
+for (const side of SIDES) onClick(side, (event) => choose(side, event));
+for (const id of ["back", "return"]) onClick(id, () => step(-1));
+for (const id of ["sign-out", "switch"]) onClick(id, () => signOut());
+onClick("forward", () => step(1));
+onClick("retry", () => {
+  retries += 1;
+  render();
 });
+onClick("save", save);
+onClick("reopen", () => signOut(byId("reopen").value));
+onClick("edit", () => showForm(openSitting().rater, "edit"));
 
-form.addEventListener("submit", (event) => {
-  event.preventDefault();
-  const entered = new FormData(form);
-  const rater = (progress.rater = entered.get("rater"));
-  if (!sittingOf(rater)) {
-    const scripted = Boolean(navigator.webdriver);
-    progress.sittings.push({ rater, scripted, started_at: new Date().toISOString(), choices: [], at: 0 });
-  }
-  sittingOf(rater).seen = entered.getAll("seen");
-  // The next person makes their own declaration.
-  form.reset();
-  requireDeclaration();
-  update();
-});
-
-for (const side of SIDES) byId(side).addEventListener("click", (event) => choose(side, event));
-for (const id of ["back", "return"]) byId(id).addEventListener("click", goBack);
-
-byId("switch").addEventListener("click", () => {
-  progress.rater = null;
-  update();
-});
+byId("seen-before").addEventListener("change", ({ target }) => change((sitting) => {
+  if (!canChoose(sitting)) return;
+  sitting.marked = sitting.marked.filter((at) => at !== sitting.at).concat(target.checked ? [sitting.at] : []);
+}));
 
 byId("text").addEventListener("focus", ({ target }) => target.select());
-
-byId("save").addEventListener("click", () => {
-  const link = document.createElement("a");
-  link.href = URL.createObjectURL(new Blob([byId("text").value], { type: "application/json" }));
-  link.download = `answers-${progress.rater.replace(/[^\p{L}\p{N}]+/gu, "_")}.json`;
-  link.click();
-  byId("saved").textContent = `Look for ${link.download} in your downloads.`;
-});
+for (const type of ["copy", "dragstart"]) {
+  byId("text").addEventListener(type, () => {
+    change(finalise);
+    byId("return").hidden = true;
+  });
+}
 
 document.addEventListener("keydown", (event) => {
-  if (byId("rating").hidden || event.ctrlKey || event.metaKey || event.altKey) return;
-  const act = {
+  if (!session || !form.hidden || event.ctrlKey || event.metaKey || event.altKey) return;
+  const anywhere = { b: () => step(-1), backspace: () => step(-1) };
+  const onPair = {
     arrowleft: () => choose("left", event),
     arrowright: () => choose("right", event),
     s: () => byId("seen-before").click(),
-    b: goBack,
-    backspace: goBack,
-  }[event.key.toLowerCase()];
-  // A key that is held down answers once, Enter on a picture too.
+    f: () => step(1),
+  };
+  const act = { ...anywhere, ...(byId("rating").hidden ? {} : onPair) }[event.key.toLowerCase()];
+  // A key that is held down acts once. That includes Enter on a picture.
   if (act || event.repeat) event.preventDefault();
   if (act && !event.repeat) act();
 });
 
-function resume() {
-  progress = recall();
-  render();
+// Timers stop while a computer sleeps, so input checks the time too, before any other listener acts on it.
+for (const type of ["click", "keydown"]) {
+  addEventListener(type, (event) => {
+    if (signOutIfIdle()) event.stopPropagation();
+    else if (session) setSession(session.key);
+  }, { capture: true });
 }
+setInterval(signOutIfIdle, 1000);
+addEventListener("pageshow", (event) => event.persisted && signOut());
 
-requireDeclaration();
 // A busy Chromium gives a page an empty localStorage, which keeps nothing, if it is read or listened to too early.
-// Any answer from the browser's own process shows that the time has come.
+// It is safe once the browser's main process has answered any request, such as this one.
 Promise.allSettled([navigator.storage?.persisted()]).then(() => {
-  // A second tab must not write older progress over this one's.
-  addEventListener("storage", (event) => event.key === STORAGE_KEY && resume());
-  resume();
+  addEventListener("storage", ({ key }) => {
+    if (session && (key === null || key === PREFIX + session.key)) render();
+  });
+  importOlderProgress();
+  session = sessionBeforeReload();
+  if (!signOutIfIdle()) render();
 });
