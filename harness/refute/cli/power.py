@@ -91,7 +91,7 @@ def power(
         counted = pool.map(partial(count_verdicts, plan, assumed), truths, repeat(datasets), count(seed))
         results = dict(zip(truths, tqdm(counted, "simulating", len(truths), leave=False, disable=None), strict=True))
         plot = display.draw(results, f"{study}, simulated", plot)
-        enough = search and search.result()
+        enough = search.result() if search else None
 
     if as_json:
         report = {

@@ -73,6 +73,8 @@ def answer(claim: str, studies: Sequence[Contribution]) -> Answer:
         reason = _reason(verdict, judged) + f" Still open: {still_open}." * bool(waiting)
     else:
         reason = "None of its studies has a verdict that counts."
+    if set_aside := [one.name for one in studies if one.set_aside]:
+        reason += f" Set aside by an amendment: {listing(set_aside)}."
     return Answer(claim, verdict, status, reason, tuple(one.study for one in waiting))
 
 

@@ -1,7 +1,7 @@
 """Why a study has its verdict, in words that need no manual. Each rule supplies its own clause."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from refute.plan.schema import Plan
 from refute.rules.base import Rule
@@ -35,7 +35,11 @@ class Reasons:
         effect = next((one for one in self.effects if one.outcome is Outcome.PASS), None)
         if not effect:
             return f"{capitalised(self._clause(self.effects[0]))}."
-        return f"{self._rise(effect)}, but {self._clauses(failures)}."
+        own = [replace(one, scorer=None) for one in failures if one.scorer in (effect.scorer, None)]
+        clauses = [*map(self._clause, own)]
+        if (more := len(clauses) - MOST_CLAUSES) > 1:
+            clauses[MOST_CLAUSES:] = [f"{more} more rules fail"]
+        return f"{self._rise(effect)}, but {'; and '.join(clauses)}."
 
     def disagreeing(self, passing: Sequence[str], failures: Sequence[Finding]) -> str:
         return f"The scorers disagree: the claim holds under {listing(passing)}, but {self._clause(failures[0])}."
@@ -56,15 +60,6 @@ class Reasons:
 
     def _under(self, finding: Finding) -> str:
         return f"under {finding.scorer}, " if finding.scorer and len(self.plan.scorers) > 1 else ""
-
-    def _clauses(self, failures: Sequence[Finding]) -> str:
-        by_rule: dict[str, Finding] = {}
-        for finding in failures:
-            by_rule.setdefault(finding.rule, finding)
-        clauses = [*map(self._clause, by_rule.values())]
-        if (more := len(clauses) - MOST_CLAUSES) > 1:
-            clauses[MOST_CLAUSES:] = [f"{more} more rules fail"]
-        return "; and ".join(clauses)
 
     def _clause(self, finding: Finding) -> str:
         value, threshold = (

@@ -46,7 +46,7 @@ def test_a_claim_is_sealed_run_judged_and_verified(tmp_path):
     result = refute.run("demo")
     assert (result.verdict.name, result.studies["main"].verdict) == ("FAIL", "PASS")
     assert {finding.study for finding in result.findings if finding.outcome == "fail"} == {"demo/crops"}
-    assert str(result).startswith("demo: FAIL\ndemo/main: PASS (")
+    assert str(result).startswith(f"demo: FAIL. {result.answer.reason}\ndemo/main: PASS. ")
     assert "FAIL" in result.report.read_text()
     receipt = result.studies["crops"].receipt
     assert json.loads(receipt.read_text())["verdict"] == "FAIL"
@@ -120,4 +120,4 @@ def test_text_stays_text_in_a_frame_and_in_a_notebook(tmp_path, language_models)
     assert result.report.is_relative_to(tmp_path / "elsewhere")
     (tmp_path / "prereg/demo/main.toml").write_text('"<b>" = 1')
     page = refute.run("demo")._repr_html_()
-    assert ("&lt;b&gt;" in page, page.count("<b>")) == (True, 1)
+    assert ("&lt;b&gt;" in page, page.count("<b>")) == (True, 2)

@@ -36,7 +36,8 @@ def export(root, name="demo", *options):
 @pytest.mark.parametrize("name", ["demo", "demo/main", "claims/demo", "prereg/demo/main.toml"])
 def test_trap_a_pass_does_not_travel_without_its_siblings_fail(root, name):
     said = command("verify", export(root, name))
-    assert (said.code, said.headline) == (0, "demo: FAIL, verified (main PASS, crops FAIL)")
+    assert said.code == 0
+    assert said.headline.startswith("demo: FAIL. The study main passes, but crops does not.")
 
 
 def test_trap_a_study_that_is_cut_out_of_the_archive_is_missed(root, tmp_path):
@@ -46,7 +47,11 @@ def test_trap_a_study_that_is_cut_out_of_the_archive_is_missed(root, tmp_path):
     del index["studies"]["crops"]
     (folder / "evidence.json").write_text(json.dumps(index))
     said = command("verify", folder)
-    assert (said.code, said.headline) == (12, "demo: NO VERDICT to confirm (main PASS, crops NO VERDICT)")
+    assert said.code == 12
+    assert (
+        said.headline
+        == "demo: INCOMPLETE. The study main passes, but the claim also rests on crops (no run of it is here)."
+    )
     shutil.copytree(folder / "runs/main", folder / "runs/crops")
     said = command("verify", folder)
     assert (said.code, "is of demo/main, where one of demo/crops is due" in said.text) == (1, True)
@@ -62,7 +67,7 @@ def test_one_run_or_one_study_names_the_others(root):
 def test_a_study_with_no_run_under_its_seal_withholds_the_verdict(root):
     painted.add_study(root, "demo/later")
     said = command("verify", archive := export(root))
-    assert (said.code, "later NO VERDICT" in said.headline) == (12, True)
+    assert (said.code, "later (no run of it is here)" in said.headline) == (12, True)
     assert command("reproduce", archive, "--run-plan-code", "--pairs", 1, cwd=root).code == 12
     archive.unlink()
     run_study(root, "demo/later")

@@ -25,7 +25,9 @@ def test_the_default_is_the_strict_study_of_the_published_models(new):
     assert "pins it by its abbreviated commit" in output
     for name in ("main", "crops"):
         plan, strict = plan_of(f"hat/{name}"), plan_of(f"feature_7446_strict/{name}", ROOT)
-        added = {"fake_clearance": 2} | ({"zoom_area": 2, "zoom_left_to": "crops"} if name == "main" else {})
+        added = {"fake_clearance": 2} | (
+            {"zoom_area": 2, "zoom_left_to": "crops", "stop_early": True} if name == "main" else {}
+        )
         assert (plan.sources, plan.data) == (strict.sources, strict.data)
         assert plan.rules == strict.rules.model_copy(update=added)
         assert (plan.controls.count, plan.controls.fakes, plan.controls.sibling_cosine) == (99, 5, 0.3)

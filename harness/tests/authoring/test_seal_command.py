@@ -30,7 +30,8 @@ def hat(new):
 def test_a_whole_claim_is_sealed_with_advice(hat, refute, names):
     output = refute(f"seal {names}")
     assert seals() == ["crops.seal.json", "main.seal.json"]
-    assert f"sha256 {open_sealed(Path.cwd(), 'hat/main').seal.sha256}\n  Chance of rank 1: 1 in 100" in output
+    digest = open_sealed(Path.cwd(), "hat/main").seal.sha256
+    assert f"sha256 {digest}\n  Among its controls, luck alone comes first 1 time in 100" in output
     assert output.count("`refute anchor`") == 1
     assert refute(f"seal {names}").count("already sealed") == 2
 

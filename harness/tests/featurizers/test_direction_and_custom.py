@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -5,6 +7,9 @@ from safetensors.numpy import save_file
 
 from refute.base.errors import ModelError
 from refute.base.files import sha256
+from refute.rules.judge import judge, listed_checks
+from refute.rules.table import parse_table
+from refute.verdict import Finding
 from tests.support import projects
 from tests.support.shrunken import WIDTH
 
@@ -68,8 +73,10 @@ def test_a_study_of_a_direction_names_its_controls_as_the_weaker_kind(models, tm
     plan = projects.whole_image_plan(models) | {
         "featurizer": direction | {"sha256": {"d.npy": sha256(path.read_bytes())}}
     }
-    result = projects.run(projects.seal(tmp_path, "probe/main", plan), models)
-    assert "controls are random directions, the weaker kind" in result.judgement.notes
+    result = projects.run(sealed := projects.seal(tmp_path, "probe/main", plan), models)
+    table = parse_table(result.files["scores.csv"].encode(), Path("scores.csv"), sealed.plan)
+    all_hold = dict.fromkeys(listed_checks(sealed.plan), Finding.of(True, 1, 1, ""))
+    assert "controls are random directions, the weaker kind" in judge(table, sealed.plan, given=all_hold).notes
     assert result.evidence.steering.densities == {}
 
 

@@ -55,7 +55,7 @@ def seal(root, study="demo/main", *, crops=False, **changes):
     return projects.seal(root, study, projects.merged(projects.merged(plan, CROPS if crops else {}), changes))
 
 
-def result(sealed, *, effects=None, area=0.25, zoom=1.0, slope=0, undetected=0, size=(16, 16), images=24):
+def result(sealed, *, effects=None, area=0.25, spread=0.05, zoom=1.0, slope=0, undetected=0, size=(16, 16), images=24):
     """`effects` are by arm. The target's boxes grow by `zoom`, and its first `undetected` pairs have none."""
     plan, rng, store = sealed.scored_plan, np.random.default_rng(0), Store.of(sealed.root / "artifacts")
     effects = {"target": 4} | (effects or {})
@@ -67,7 +67,7 @@ def result(sealed, *, effects=None, area=0.25, zoom=1.0, slope=0, undetected=0, 
     ]
     rows = []
     for at, ((prompt, seed), arm) in enumerate(product(plan.data.pairs(), arms)):
-        share = min(1, area * rng.uniform(0.95, 1.05) * (zoom if arm == "target" else 1))
+        share = min(1, area * rng.uniform(1 - spread, 1 + spread) * (zoom if arm == "target" else 1))
         mean = 10 + effects.get(arm, 0) + slope * np.log(share)
         scores = [round(float(rng.normal(mean, 0.5)), 6) for _ in plan.scorers]
         box = [share, 0, 0, size[0] * share**0.5, size[1] * share**0.5, 0.9]

@@ -15,14 +15,16 @@ from tests.support.command import refute
 
 def zoom_claim(root):
     runs.write(runs.seal(root))
-    runs.write(runs.seal(root, "demo/crops", crops=True), effects={"target": 0}, zoom=1.34)
+    runs.write(runs.seal(root, "demo/crops", crops=True), effects={"target": 0}, zoom=1.34, spread=0.3)
 
 
 def test_a_false_claim_leads_with_its_fail_and_the_reason(tmp_path):
     zoom_claim(tmp_path)
     runs.write(runs.seal(tmp_path, "other/main"))
     markup, rows = page(tmp_path), index_rows(tmp_path)
-    reason = r"The score rises by \S+ but only because the head grows 1\.3\dx: at a fixed size the effect is -?0\.\d+\."
+    reason = (
+        r"The score rises by \S+ but only because the head grows 1\.\d\dx: at a fixed size the effect is -?0\.\d+\."
+    )
     assert (said := re.match(f"demo: FAIL ({reason})", answer(markup)))
     assert "<title>demo: FAIL" in markup
     assert "PASS" not in answer(markup)

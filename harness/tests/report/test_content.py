@@ -148,7 +148,7 @@ def test_a_fail_is_told_without_codes_or_a_chance_level_and_every_term_is_explai
     two = {"scorers": {"siglip": painted.COLOUR}, "rules": {"min_effect": {"siglip": 2.0}}}
     runs.write(runs.seal(tmp_path, published={"fvu": 0.5}, **two), effects={"random_2": 6})
     markup = page(tmp_path)
-    assert "but under clip, it comes in place 2 among its controls, and had to come first" in answer(markup)
+    assert "but it comes in place 2 among its controls, and had to come first" in answer(markup)
     assert not re.search(r"\b[PR]\d\b|luck|%\)", answer(markup) + headline(markup))
     assert "Do the scorers agree?" not in text(markup)
     assert {"Planted fake", "Arm", "FVU", "L0"} <= set(re.findall("<dt>(.*?)</dt>", markup.partition('id="terms"')[2]))
@@ -210,7 +210,8 @@ def test_a_large_claim_of_noisy_images_stays_under_5_mb(tmp_path):
     for number in range(4):
         runs.write(runs.seal(tmp_path, f"demo/s{number}", crops=True, **six), size=(288, 288))
     prompts = [f"prompt {number} " * 20 for number in range(100)]
-    runs.write(runs.seal(tmp_path, crops=True, data={"prompts": prompts, "seeds": [0]}, controls={"count": 120}))
+    large = {"data": {"prompts": prompts, "seeds": [0]}, "controls": {"count": 120}}
+    runs.write(runs.seal(tmp_path, "demo/large", crops=True, **large))
     for number in range(4, 9):
         runs.write(runs.seal(tmp_path, f"demo/s{number}", crops=True, **six))
     markup = page(tmp_path)

@@ -129,7 +129,9 @@ def test_amendments_show_their_parents_run_or_not(tmp_path):
     markup = page(tmp_path)
     assert headline(markup).startswith("NOT RUN")
     assert "Set aside by second" in headline(markup, "first")
-    assert "Follows up first. Seen by then: The lost faces." in section(markup, "history")
+    assert "Follows up first. It changes no setting of first. Seen by then: The lost faces." in section(
+        markup, "history"
+    )
 
 
 def test_old_runs_are_hashed_once(tmp_path, monkeypatch):

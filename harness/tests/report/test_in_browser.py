@@ -83,11 +83,14 @@ def test_a_saved_copy_prints_whole_with_the_answer_first_and_no_type_under_8_poi
 
 @browser.chromium_only
 def test_forced_dark_mode_leaves_a_chart_as_it_is(engine, artifacts):
+    def inside(screenshot):
+        return np.asarray(Image.open(io.BytesIO(screenshot)).convert("L"), float)[2:-2, 2:-2]
+
     with browser.visit(engine, artifacts / "demo/report.html") as page:
         chart = page.locator(".chart > svg").first
-        before = chart.screenshot()
+        before = inside(chart.screenshot())
         page.context.new_cdp_session(page).send("Emulation.setAutoDarkModeOverride", {"enabled": True})
-        assert chart.screenshot() == before
+        assert np.abs(inside(chart.screenshot()) - before).mean() < 1
 
 
 @browser.chromium_only

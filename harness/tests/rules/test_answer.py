@@ -54,12 +54,14 @@ def test_the_leads_interval_is_near_a_paired_t_interval_over_prompts(plans, make
     plan = plans[rules]
     table = make_table(plan)
     scores = table.columns[plan.first_scorer]
-    # With no part for size to play, a size-controlled effect is a plain mean.
+    # Where no arm changes size on average, a size-controlled effect is a plain mean.
+    for column in plan.detectors:
+        table.columns[column][:] /= np.exp(np.log(table.columns[column] / 0.2).mean(1, keepdims=True))
     scores[:] = np.random.default_rng(0).normal(0, 1, scores.shape) + 5 * (np.array(table.arms) == "target")
     lead = figures(table, plan)["scorers"][plan.first_scorer]["lead"]
     by_prompt = (table.values(plan.first_scorer, "target") - table.values(plan.first_scorer, lead["over"])).mean(1)
     assert by_prompt.mean() == pytest.approx(
-        scores[:, :, 1].mean() - scores[:, :, len(plan.fixed_arms) :].mean((0, 1)).max(), abs=0.02
+        scores[:, :, 1].mean() - scores[:, :, len(plan.fixed_arms) :].mean((0, 1)).max()
     )
-    assert lead["value"] == pytest.approx(by_prompt.mean(), abs=0.03)
+    assert lead["value"] == pytest.approx(by_prompt.mean(), abs=1e-9)
     assert lead["interval"] == pytest.approx(stats.ttest_1samp(by_prompt, 0).confidence_interval(), abs=0.06)

@@ -71,7 +71,7 @@ def test_too_few_controls_are_refused_before_sealing(project, add_plan, refute):
     assert not list(project.glob("prereg/smile/*.json"))
     add_plan("smile/main", family_plan(59, alpha=0.05))
     assert read_plan(project, "smile/main").plan.rules.sealing_advice(59) == [
-        "Chance of rank 1: 1 in 60, 1.7%, or at most 5% over its family of 3.",
+        "Among its controls, luck alone comes first 1 time in 60, or at most 3 times in 60 over its family of 3.",
         "Holm's adjustment: a family of 3 at alpha 0.05 needs 59 controls, and this plan has 59.",
     ]
 

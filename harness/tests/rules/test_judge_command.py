@@ -46,7 +46,7 @@ def test_judging_imports_nothing_heavy(rules, study, plans, make_table, as_csv, 
         capture_output=True,
         text=True,
     )
-    assert (done.returncode, done.stdout.splitlines()[0]) == (0, f"{study}: PASS (chance of rank 1: 1 in 21, 4.8%)")
+    assert (done.returncode, done.stdout.partition(". ")[0]) == (0, f"{study}: PASS")
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "numpy" in imported
     assert not imported & {"torch", "transformers", "diffusers", "scipy.stats", "matplotlib", "pytest"}

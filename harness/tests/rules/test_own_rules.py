@@ -34,10 +34,10 @@ def test_an_own_rule_is_run_under_each_scorer(judge_with, plans, make_table):
 @pytest.mark.parametrize(
     ("body", "code", "reason"),
     [
-        ("return Finding.of(False, 0, 1, 'no')", 1, "failed mine[clip], mine[siglip]"),
+        ("return Finding.of(False, 0, 1, 'no')", 1, "the plan's own rule “mine” fails: no"),
         ("return Finding.of(scorer == 'clip', 0, 1, '')", 10, "scorers disagree"),
-        ("return Finding.not_estimable('too few')", 10, "mine[clip] is not estimable: too few"),
-        ("return Finding('pass', np.float32(1), 1, '')", 0, "held"),
+        ("return Finding.not_estimable('too few')", 10, "own rule hold?”: too few"),
+        ("return Finding('pass', np.float32(1), 1, '')", 0, "no rule fails"),
         ("return True", 12, "must return a refute.verdict.Finding"),
         ("return Finding('maybe', 1, 1, '')", 12, "must return a refute.verdict.Finding"),
         ("return Finding('pass', 'big', 1, '')", 12, "not a finite number"),

@@ -55,7 +55,8 @@ def test_zoom_that_fools_the_published_rules_is_stopped(world, gate, plans, plan
     judgement = judge(table, plan)
     assert judgement.verdict is Verdict.INCONCLUSIVE
     assert not judgement.lacks_coverage
-    assert f"The {gate} gate" in judgement.reason
+    assert next(one.rule for one in judgement.findings if one.outcome == "fail") == gate
+    assert judgement.reason.endswith("This says nothing of the claim.")
 
 
 def test_moderate_zoom_under_noisy_boxes_fails(plans, plan, make_table):
@@ -125,7 +126,7 @@ def test_a_pass_needs_pairs_that_kept_their_size(steady_zoom, plans, plan):
     assert judge(steady_zoom(2, 0), plans["crops"]).verdict is Verdict.PASS
     judgement = judge(steady_zoom(2, 0), plan)
     assert judgement.verdict is Verdict.INCONCLUSIVE
-    assert "a PASS needs R4[clip]: 0 pairs match in size" in judgement.reason
+    assert "a PASS needs an answer to “Does it hold at unchanged size?”: 0 pairs match in size" in judgement.reason
 
 
 def test_where_control_would_raise_the_effect_the_raw_one_is_used(plan, make_table):

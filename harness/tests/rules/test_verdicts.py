@@ -38,7 +38,7 @@ def test_each_verdict(rules, truth, verdict, plans, make_table):
     judgement = judge(make_table(plans[rules], **truth), plans[rules])
     assert judgement.verdict is verdict
     assert [finding.check for finding in judgement.findings] == listed_checks(plans[rules])
-    assert judgement.notes == ("chance of rank 1: 1 in 21, 4.8%",)
+    assert judgement.notes == ("luck alone comes first 1 time in 21",) * (verdict is Verdict.PASS)
 
 
 @pytest.mark.parametrize("rules", CROP_SETS)
@@ -52,7 +52,7 @@ class TestCropOrder:
     def test_the_fake_under_one_scorer_comes_before_disagreement(self, rules, plans, make_table):
         judgement = judge(make_table(plans[rules], [4, 0], planted=[0, 4]), plans[rules])
         assert judgement.verdict is Verdict.INVALID
-        assert "under siglip" in judgement.reason
+        assert "Under siglip, a planted fake" in judgement.reason
 
     def test_disagreement_names_the_rules_that_failed(self, rules, plans, make_table):
         judgement = judge(make_table(plans[rules], rival=[0, 5]), plans[rules])
@@ -69,7 +69,7 @@ class TestCropOrder:
         table = edited(make_table(plans[rules]), "area", np.s_[prompts_left:, :, arm], np.nan)
         judgement = judge(table, plans[rules])
         assert judgement.verdict is Verdict.INCONCLUSIVE
-        assert "not estimable" in judgement.reason
+        assert "The data cannot answer" in judgement.reason
         assert not judgement.lacks_coverage
 
     @pytest.mark.parametrize("area", [1, 0.3, np.nan])

@@ -121,7 +121,7 @@ def test_too_few_prompts_for_p3(project, add_plan):
     add_plan("few/published", six, like="feature_7446/main")
     advice = read_plan(project, "few/published").plan.rules.sealing_advice
     assert "cannot pass: with 6 prompts the sign-flip p is at least 0.016" in advice(20, 6)[-1]
-    assert advice(20, 7) == ["Chance of rank 1: 1 in 21, 4.8%."]
+    assert advice(20, 7) == ["Among its controls, luck alone comes first 1 time in 21."]
     add_plan("few/strict", six)
     with pytest.raises(PlanError, match="no claim could pass: with 6 prompts"):
         read_plan(project, "few/strict")

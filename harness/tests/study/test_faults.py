@@ -35,7 +35,7 @@ def uninterrupted(tmp_path_factory, models):
     [
         (ImageGeneration, "start", 4, KeyboardInterrupt(), KeyboardInterrupt),
         (ImageGeneration, "start", 4, torch.OutOfMemoryError(), ExperimentError),
-        (Path, "write_bytes", 40, OSError(errno.ENOSPC, "No space left on device"), OSError),
+        (Path, "write_bytes", 48, OSError(errno.ENOSPC, "No space left on device"), OSError),
         (Path, "replace", 55, OSError(errno.ENOSPC, "No space left on device"), OSError),
     ],
     ids=["ctrl-c", "gpu-memory", "disk-full", "disk-full-later"],

@@ -66,10 +66,12 @@ def test_the_report_shows_baseline_beside_edited_text_as_text(run, plan, tmp_pat
     page, column = (tmp_path / "artifacts/demo/report.html").read_text(), "text" if "gates" in plan else "logits"
     with (run / "scores.csv").open() as file:
         outputs = {row["arm"]: json.loads(row[column]) for row in list(csv.DictReader(file))[:6]}
-    shown = re.findall(r'<figure data-arm="(\w+)">.*?<blockquote>(.*?)</blockquote>', page, re.S)[:4]
+    shown = re.findall(r'<figure data-arm="(\w+)">.*?<blockquote>(.*?)</blockquote>', page, re.S)[:6]
+    [figures] = json.loads((run / "receipt.json").read_text())["figures"]["scorers"].values()
+    best = max((arm for arm in outputs if arm.startswith("random_")), key=figures["effects"].get)
     due = [
         (arm, outputs[arm] if column == "text" else outputs[arm]["top"])
-        for arm in ("baseline", "target", "random_0", "planted")
+        for arm in ("baseline", "target", "baseline", "target", best, "planted")
     ]
     assert [(arm, unescape(text)) for arm, text in shown] == [(arm, text.replace("\r", "\n")) for arm, text in due]
     assert "<script" not in page

@@ -36,10 +36,10 @@ def judge(language_models, tmp_path):
     ("truth", "code", "said"),
     [
         ({}, 0, "text/main: PASS"),
-        ({"effect": 5}, 1, "The claim failed P1[judge]."),
-        ({"subject": -15}, 1, "The claim failed topic."),
-        ({"repeats": 0.5, "nll": -0.5}, 1, "The claim failed repetition."),
-        ({"nll": 3.5}, 1, "The claim failed fluency."),
+        ({"effect": 5}, 1, "and had to rise by 10."),
+        ({"subject": -15}, 1, "but the text drifts from its topic"),
+        ({"repeats": 0.5, "nll": -0.5}, 1, "but the text repeats itself"),
+        ({"nll": 3.5}, 1, "but the text loses its fluency"),
         ({"nll": None}, 12, "repeats is empty, where a finite score is due"),
     ],
     ids=["true", "small", "topic shift", "stuffing", "broken text", "gate not measured"],
@@ -47,6 +47,7 @@ def judge(language_models, tmp_path):
 def test_trap_each_way_of_fooling_the_judge_has_its_gate(judge, truth, code, said):
     result = judge(**truth)
     assert (result.code, said in result.text) == (code, True), result.text
+    assert result.text.count("\n  fail ") == (code == 1)
 
 
 def test_calibration_keeps_clear_of_every_gate(language_models, tmp_path):
