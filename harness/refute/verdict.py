@@ -73,9 +73,6 @@ class Finding:
         value, threshold = self.value or 0, self.threshold or 0
         return next((more for more in range(2, 9) if round(value, more) != round(threshold, more)), 2)
 
-    def __str__(self) -> str:
-        return f"{self.outcome:<13} {self.check!s:<21} {self.sentence}"
-
 
 @dataclass(frozen=True)
 class Judgement:
@@ -95,13 +92,3 @@ class Judgement:
         return self.verdict is Verdict.INCONCLUSIVE and any(
             finding.rule == "coverage" and finding.outcome is Outcome.FAIL for finding in self.findings
         )
-
-
-def verdict_lines(study: str, judgement: Judgement, notes: Iterable[str] = ()) -> list[str]:
-    """A study's summary: its verdict line, the reason, then each rule."""
-    qualifications = "; ".join([*judgement.notes, *notes])
-    return [
-        f"{study}: {judgement.verdict}" + (f" ({qualifications})" if qualifications else ""),
-        *(f"  {line}" for line in judgement.reason.splitlines()),
-        *(f"  {finding}" for finding in judgement.findings),
-    ]

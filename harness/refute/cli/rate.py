@@ -69,7 +69,8 @@ def score(
     from refute.receipts.runs import write_run
     from refute.receipts.schema import RECEIPT
     from refute.receipts.store import Store
-    from refute.verdict import Verdict, verdict_lines
+    from refute.rules.summary import verdict_lines
+    from refute.verdict import Verdict
 
     if scripted and not answers:
         raise typer.BadParameter("name the files that it applies to", param_hint="--scripted")
@@ -87,9 +88,10 @@ def score(
     details = [*figure_lines(result.figures), *recorded, f"Receipt: {run / RECEIPT}"]
     if result.secret:
         details.append("That run folder holds the key, so git ignores it and only you can read it.")
-    print(*verdict_lines(study, result.judgement), *(f"  {line}" for line in details), sep="\n")
+    print(*verdict_lines(study, result.judgement, custody.sealed.plan), *(f"  {line}" for line in details), sep="\n")
     claim, _ = project.split_study(study)
-    print(f"  {write_report(custody.artifacts, claim, images=not no_images)}")
+    _, where = write_report(custody.artifacts, claim, images=not no_images, root=custody.sealed.root)
+    print(f"  {where}")
     raise typer.Exit(result.judgement.verdict.exit_code)
 
 

@@ -102,6 +102,7 @@ def _notes(dossier: Dossier) -> Iterator[str]:
     elif dossier.register.scripted_sittings:
         yield "the key was opened for a script's trial before people's answers came in"
     yield from (f"{old} was replaced by {new}" for old, new in replacements(dossier.sealed.deviations))
+    yield from (f"a file from {one.rater} was corrected" for one in dossier.register.superseded)
     yield from (f"{one.rater} {seen.phrase}" for one in _counted(dossier) for seen in one.seen)
     if identical := _identical_pairs(dossier.key):
         yield f"steering changed nothing in {identical} of the pairs"

@@ -30,7 +30,13 @@ class ImageExperiment(Experiment):
         """Where there are few arms, as in calibration, several pairs share a batch."""
         jobs = []
         for arms, pairs in by_arms(orders).items():
-            size = even_batch(len(pairs), max(1, (self.batch or 1) // len(arms)))
+            alone = [Generate(self._context, self.setup, (pair,), arms) for pair in pairs]
+            most = (self.batch or 1) // len(arms)
+            # Images that were made a pair at a time are kept: remade in a batch, they could round differently.
+            if most < 2 or all(self.session.store.read_entry(job.key) for job in alone):
+                jobs += alone
+                continue
+            size = even_batch(len(pairs), most)
             groups = [tuple(pairs[start : start + size]) for start in range(0, len(pairs), size)]
             jobs += [Generate(self._context, self.setup, group, arms, spare=size - len(group)) for group in groups]
         return jobs

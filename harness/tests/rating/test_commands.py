@@ -49,6 +49,7 @@ def test_pack_replace_and_score(root, monkeypatch):
         "paint/human: FAIL (rater_2 was replaced by rater_3)",
     )
     assert len(find_runs(custody.artifacts, "paint", "human")) == 1
+    assert scored.output.splitlines()[-1] == f"  Report: {custody.artifacts / 'paint/report.html'}"
     assert "rater_2 was replaced by rater_3" in (custody.artifacts / "paint/report.html").read_text().lower()
 
 

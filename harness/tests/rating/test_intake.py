@@ -41,6 +41,7 @@ def test_a_corrected_name_frees_the_wrong_one_in_any_order(root, key):
     assert [entry.rater for entry in custody(root).register().superseded] == [ANN]
     receipt = verify_run(helpers.finish(root, anns, mistaken, corrected))
     assert receipt.problems == []
+    assert "a file from Ann Lee was corrected" in receipt.receipt.notes
     assert [receipt.receipt.figures["raters"][name]["result"]["steered"] for name in (ANN, BOB)] == [16, 15]
 
 

@@ -10,7 +10,8 @@ from refute.rating import intake, study
 from refute.rating.packet import pack
 from refute.rating.summary import figure_lines
 from refute.receipts.runs import read_receipt, write_run
-from refute.verdict import Verdict, verdict_lines
+from refute.rules.summary import verdict_lines
+from refute.verdict import Verdict
 from refute.verification.run import verify_run
 from tests.rating import helpers
 from tests.rating.helpers import answers, custody, score
@@ -72,7 +73,7 @@ def test_summary(root, snapshot):
     given = answers(key, wrong=[0], marked=[0, 1], seen=["results"])
     result = score(root, given)
     left = sum(choice["side"] == "left" for choice in given["choices"]) / 20
-    lines = [*verdict_lines(helpers.STUDY, result.judgement), *figure_lines(result.figures)]
+    lines = [*verdict_lines(helpers.STUDY, result.judgement, custody(root).sealed.plan), *figure_lines(result.figures)]
     assert [line.replace(f"left in {left:.0%} of", "left in LEFT of") for line in lines] == snapshot
 
 
@@ -192,7 +193,7 @@ def test_scripted_answers_give_no_verdict_and_take_no_place(root, declared_by):
     key = packed_key(root)
     given = answers(key, scripted=declared_by == "file")
     result = score(root, given, scripted=declared_by == "option")
-    lines = verdict_lines(helpers.STUDY, result.judgement)
+    lines = verdict_lines(helpers.STUDY, result.judgement, custody(root).sealed.plan)
     assert lines[0] == "paint/human: NO VERDICT (scripted answers, not a human result)"
     assert all("script" in line.lower() for line in [*lines, *figure_lines(result.figures)])
     assert (result.figures["scripted"], result.figures["steered"]) == (True, 16)

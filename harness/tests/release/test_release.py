@@ -48,7 +48,7 @@ def unpack_store(project):
 
 def run_claims(project):
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(str(ROOT / name) for name in ("harness", "fixtures"))}
-    command = [sys.executable, "-m", "pytest", "-p", "pytest_refute", "claims", "-q", "--tb=line"]
+    command = [sys.executable, "-m", "pytest", "-p", "pytest_refute", "claims", "--tb=line"]
     done = subprocess.run(command, cwd=project, env=environment, capture_output=True, text=True)
     assert done.returncode == EXIT_CODES["FAIL"], done.stdout + done.stderr
     return done.stdout
@@ -225,7 +225,7 @@ def test_a_new_plan_is_told_that_the_stored_images_came_before_its_seal(from_the
     now = receipt(run.parent)
     assert note in now["notes"]
     assert (now["evidence"]["pairs_imaged_before_seal"], now["evidence"]["pairs_scored_before_seal"]) == (14, 14)
-    assert re.search(f"^mouth/later: PASS .*{note}", output, re.M)
+    assert re.search(f"^mouth/later: PASS.*{note}", output, re.M)
     assert note not in receipt(rerun(project, "mouth/whole"))["notes"]
 
 
