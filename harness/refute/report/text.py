@@ -14,7 +14,7 @@ def number(value: float | None, decimals: int = 2) -> str:
     if value == int(value):
         written = f"{int(value):,}"
     else:
-        written = f"{value:.{decimals}g}" if abs(value) < 0.01 else f"{value:,.{decimals}f}"
+        written = f"{value:.{decimals}g}" if abs(value) < 10**-decimals else f"{value:,.{decimals}f}"
     return written.replace("-", "\N{MINUS SIGN}")
 
 
