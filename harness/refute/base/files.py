@@ -89,11 +89,13 @@ def partial_beside(target: Path) -> Iterator[Path]:
             partial.unlink()
 
 
-def write_atomically(path: Path, data: bytes, *, mode: int = 0o666) -> None:
+def write_atomically(path: Path, data: bytes, *, mode: int | None = None) -> None:
     """Readers see the old file or the whole new one, whatever happens to this process."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with partial_beside(path) as partial:
-        partial.touch(mode)
+        # Only where needed: ext4 starts to flush a file that existed when it was opened, which doubles the time.
+        if mode is not None:
+            partial.touch(mode)
         partial.write_bytes(data)
         _replace(partial, path)
 
