@@ -3,6 +3,11 @@ import gc
 import pytest
 
 
+def pytest_configure():
+    """Importing the model libraries and building models make many objects and little garbage."""
+    gc.set_threshold(100_000)
+
+
 def pytest_collection_finish():
     """The model libraries have made millions of objects by now, which every full collection would search again."""
     gc.freeze()

@@ -14,6 +14,7 @@ from refute.receipts.runs import write_run
 from refute.verdict import Verdict
 from tests.support import projects
 
+pytestmark = pytest.mark.slow
 SMALL = {
     "data": {"seeds": [0]},
     "calibration": {"seeds": [0]},

@@ -29,6 +29,7 @@ CLOCK = """{
         for (const { act } of due) act();
     };
 }"""
+pytestmark = pytest.mark.slow
 engine = browser.engine
 
 
@@ -360,7 +361,6 @@ def test_a_browser_that_keeps_nothing_says_so_and_copying_the_text_is_final(visi
         assert (screen(page), page.is_visible("#forgetful"), sides(shown_answers(page))) == ("done", True, "l" * 8)
 
 
-@pytest.mark.slow
 @browser.chromium_only
 def test_progress_outlasts_reloads_in_a_busy_browser(engine, visit):
     with visit() as page:

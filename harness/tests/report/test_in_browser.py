@@ -14,6 +14,7 @@ from tests.support import browser, painted
 
 HOSTILE = "<script>alert(1)</script><img src=x onerror=alert(1)>\"'{{7*7}}"
 PROMPTS = [HOSTILE, "=1+1", "w" * 300, *painted.PROMPTS]
+pytestmark = pytest.mark.slow
 engine = browser.engine
 # Anything past the screen edge, and any cell or badge whose text does not fit.
 CLIPPED = """() => [...document.querySelectorAll("table, td, th, .badge, .bar")]

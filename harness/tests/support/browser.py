@@ -40,7 +40,7 @@ TIMEOUT_S = 15
 _download_folders = WeakKeyDictionary()
 
 
-@pytest.fixture(scope="module", params=["chromium", pytest.param("firefox", marks=pytest.mark.slow)])
+@pytest.fixture(scope="module", params=list(PROGRAMS))
 def engine(request):
     """Each browser in turn, with one process for all of a module's tests."""
     with launch(request.param) as browser:
