@@ -3,7 +3,7 @@
 import os
 import re
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from pydantic import ValidationError
 
@@ -25,8 +25,6 @@ KIND_OF_CHECKPOINT = {checkpoint: kind for kind, (_, checkpoint) in SAE_FOLDERS.
 # A local source is valid only with a hash, so this stands in until the real ones are known.
 UNHASHED = {"sha256": {"unhashed": "0" * 64}}
 BLIP = {"repo": "Salesforce/blip-vqa-base", "revision": "787b3d35d57e49572baabd22884b3d5a05acf072"}
-
-Spec = TypeVar("Spec", bound=Source)
 
 
 def locate(option: str, name: str, root: Path) -> tuple[Document, list[str]]:
@@ -124,7 +122,7 @@ def only_weights_pinned(section: Document, name: str = "") -> Document:
     return section | {"sha256": {file: pin for file, pin in pins if ".safetensors" in file}}
 
 
-def as_spec(section: Document, spec_type: type[Spec]) -> Spec:
+def as_spec[Spec: Source](section: Document, spec_type: type[Spec]) -> Spec:
     try:
         return spec_type.model_validate(section)
     except ValidationError as cause:

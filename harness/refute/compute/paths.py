@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,9 +13,6 @@ from refute.compute.jobs import Model
 from refute.fast import Unsupported
 from refute.receipts import provenance
 from refute.receipts.evidence import Difference, Maker
-
-Fast = TypeVar("Fast")
-Item = TypeVar("Item")
 
 
 def copy_to_host(*tensors: Tensor) -> Callable[[], list[Any]]:
@@ -34,7 +31,7 @@ def copy_to_host(*tensors: Tensor) -> Callable[[], list[Any]]:
     return wait
 
 
-def batches(items: Sequence[Item], size: int) -> list[list[Item]]:
+def batches[Item](items: Sequence[Item], size: int) -> list[list[Item]]:
     """All of one size: the last is filled up with repeats."""
     padded = [*items, *[items[-1]] * (-len(items) % size)]
     return [padded[start : start + size] for start in range(0, len(padded), size)]
@@ -56,7 +53,7 @@ def _describe(device: torch.device) -> str:
     return f"cpu x{torch.get_num_threads()}" if device.type == "cpu" else device.type
 
 
-def choose_path(
+def choose_path[Fast](
     model: Model,
     device: torch.device,
     batch: int,

@@ -1,8 +1,13 @@
 # mypy: disable-error-code="no-untyped-def, no-untyped-call, untyped-decorator"
 """Triton kernels. `ops` launches them, and holds the plain version of each. None uses atomics, so all repeat."""
 
+import os
+
 import triton
 import triton.language as tl
+
+# Triton 3.9 warns if this is unset, and 3.10 will round otherwise.
+os.environ.setdefault("TRITON_DEFAULT_FP_FUSION", "1")
 
 
 @triton.jit(do_not_specialize=["rows"])
@@ -190,8 +195,9 @@ def attend_to_cache(
     new_key = tl.load(key + row * key_row + head // GROUP * key_head + channel, deep, 0)
     new_value = tl.load(value + row * value_row + head // GROUP * value_head + channel, deep, 0)
     base = (row * heads + head) // GROUP * room * DEPTH
-    tl.store(keys + base + end * DEPTH + channel, new_key, deep & (head % GROUP == 0))
-    tl.store(values + base + end * DEPTH + channel, new_value, deep & (head % GROUP == 0))
+    if head % GROUP == 0:
+        tl.store(keys + base + end * DEPTH + channel, new_key, deep)
+        tl.store(values + base + end * DEPTH + channel, new_value, deep)
     # The new token is not read back, as another head of its group may be the one that writes it.
     peak, mass = _capped(tl.sum(asked * new_key.to(tl.float32)), softcap), 1.0
     total = new_value.to(tl.float32)

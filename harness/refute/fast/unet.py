@@ -116,7 +116,10 @@ class UNet:
         return self.out.in_float32(ops.group_norm(x, self.stock.conv_norm_out))
 
     def _place(self, site: str) -> int:
-        return [step.name for step in self.steps].index(site)
+        names = [step.name for step in self.steps]
+        if site not in names:
+            raise ValueError(f"{site} is no step of the fast path")
+        return names.index(site)
 
     def _run(
         self, steps: list[_Step], time: Tensor, text: Tensor, x: Tensor, skips: list[Tensor]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import Any, TypeVar
+from typing import Any
 
 from refute.base.errors import ModelError
 from refute.base.progress import progress_bar
@@ -13,10 +13,8 @@ GIT_HASH_LENGTH = 40
 TOO_MANY_REQUESTS = 429
 SECONDS_TO_ANSWER = 30
 
-Answer = TypeVar("Answer")
 
-
-def _ask(repo: str, question: Callable[[], Answer]) -> Answer:
+def _ask[Answer](repo: str, question: Callable[[], Answer]) -> Answer:
     try:
         return _within_rate_limit(question)
     except Exception as cause:
@@ -28,7 +26,7 @@ def _ask(repo: str, question: Callable[[], Answer]) -> Answer:
         ) from cause
 
 
-def _within_rate_limit(question: Callable[[], Answer]) -> Answer:
+def _within_rate_limit[Answer](question: Callable[[], Answer]) -> Answer:
     """The client waits out a 429 in a download, but not in a question about a model or a file."""
     from huggingface_hub.errors import HfHubHTTPError
     from huggingface_hub.utils import http_backoff  # type: ignore[attr-defined]

@@ -1,7 +1,7 @@
 """The plans that stand behind a plan's added rules: a rival's edit, and another measure."""
 
 from collections.abc import Iterator
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from pydantic import ValidationError, model_validator
 
@@ -9,20 +9,19 @@ from refute.plan.added_rules import Rival, Unchanged
 from refute.plan.schema import Plan
 from refute.plan.text_design import COMPONENTS
 
-SomePlan = TypeVar("SomePlan", bound=Plan)
 ADDED = ("unchanged", "doses", "rivals")
 # A rival that gives one field of a group takes none of that group from the plan.
 EXCLUSIVE = (set(COMPONENTS), {"strength", "magnitude"})
 
 
-def _validated(plan: SomePlan, stated: dict[str, Any]) -> SomePlan:
+def _validated[SomePlan: Plan](plan: SomePlan, stated: dict[str, Any]) -> SomePlan:
     stated["rules"] = {name: value for name, value in stated["rules"].items() if name not in ADDED}
     variant = type(plan).model_validate(stated)
     variant.files.update(plan.files)
     return variant
 
 
-def with_rival_edit(plan: SomePlan, rival: Rival) -> SomePlan:
+def with_rival_edit[SomePlan: Plan](plan: SomePlan, rival: Rival) -> SomePlan:
     stated, changes = plan.model_dump(exclude_unset=True), rival.intervention or {}
     dropped = {name for group in EXCLUSIVE if group & changes.keys() for name in group}
     if "edit" in changes:
@@ -36,7 +35,7 @@ def with_rival_edit(plan: SomePlan, rival: Rival) -> SomePlan:
     return _validated(plan, stated)
 
 
-def with_measure(plan: SomePlan, unchanged: Unchanged) -> SomePlan:
+def with_measure[SomePlan: Plan](plan: SomePlan, unchanged: Unchanged) -> SomePlan:
     """With that measure as its only one, and that measure's margin as the least that it must be able to see."""
     stated, name = plan.model_dump(exclude_unset=True), unchanged.scorer or plan.first_scorer
     scorer = {field: value for field, value in stated["scorers"][name].items() if field != "texts"}
@@ -55,7 +54,7 @@ def with_measure(plan: SomePlan, unchanged: Unchanged) -> SomePlan:
     return _validated(plan, stated)
 
 
-def variants(plan: SomePlan) -> Iterator[SomePlan]:
+def variants[SomePlan: Plan](plan: SomePlan) -> Iterator[SomePlan]:
     """Each must pass every check that the plan itself does."""
     field = "rules"
     try:

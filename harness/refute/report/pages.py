@@ -4,7 +4,6 @@ import shlex
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cache
 from pathlib import Path
-from typing import TypeVar
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -22,7 +21,6 @@ from refute.report.standings import Claim, read_claim
 from refute.report.study import Study
 from refute.rules.judge import worth_showing
 
-T = TypeVar("T", bound=Hashable)
 REPORT, INDEX = "report.html", "index.html"
 # Further studies get their verdict, rules, caveats and history, but no charts.
 CHARTED_STUDIES = 8
@@ -127,7 +125,7 @@ def _claim_page(artifacts: Path, claim: Claim, images: bool, recheck: bool) -> s
     )
 
 
-def _shared(studies: Sequence[Study], items_of: Callable[[Study], Iterable[T]]) -> dict[T, list[str]]:
+def _shared[T: Hashable](studies: Sequence[Study], items_of: Callable[[Study], Iterable[T]]) -> dict[T, list[str]]:
     """Each item once, with the studies that it belongs to."""
     owners: dict[T, list[str]] = {}
     for study in studies:

@@ -4,7 +4,6 @@ import math
 from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
 
 from refute.base import limits
 from refute.base.errors import TableError
@@ -14,12 +13,11 @@ from refute.plan.schema import Plan
 from refute.receipts.schema import SCORES
 from refute.rules.table import KEY_COLUMNS
 
-T = TypeVar("T")
 PLOTTED_PAIRS = 400
 SHOWN_PROMPTS = 6
 
 
-def evenly(items: Sequence[T], most: int) -> list[T]:
+def evenly[T](items: Sequence[T], most: int) -> list[T]:
     """A selection that depends on order alone, so that it cannot favour a result."""
     count = min(most, len(items))
     return [items[at * len(items) // count] for at in range(count)]

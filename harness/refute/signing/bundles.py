@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TypeVar
 from urllib.parse import urlsplit
 
 import rfc3161_client
@@ -26,11 +25,10 @@ from refute.transparency import merkle
 from refute.transparency.checkpoints import Checkpoint, encode
 from refute.transparency.log import canonical_json, naming
 
-Model = TypeVar("Model", bound=BaseModel)
 KEY_DETAILS = "PKIX_ECDSA_P256_SHA_256"
 
 
-def parse(model: type[Model], text: str | bytes) -> Model:
+def parse[Model: BaseModel](model: type[Model], text: str | bytes) -> Model:
     try:
         return model.model_validate_json(text)
     except ValidationError as cause:
@@ -39,7 +37,7 @@ def parse(model: type[Model], text: str | bytes) -> Model:
         raise SigningError(f"this is not a Sigstore {model.__name__}: {field}: {problem['msg']}") from None
 
 
-def read_model(model: type[Model], path: Path) -> Model:
+def read_model[Model: BaseModel](model: type[Model], path: Path) -> Model:
     text = decode(read_bytes(path, limits.PLAN_BYTES, SigningError), path, SigningError)
     with naming(path):
         return parse(model, text)

@@ -49,7 +49,9 @@ def test_judging_imports_nothing_heavy(rules, study, plans, make_table, as_csv, 
     assert (done.returncode, done.stdout.partition(". ")[0]) == (0, f"{study}: PASS")
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "numpy" in imported
-    assert not imported & {"torch", "transformers", "diffusers", "scipy.stats", "matplotlib", "pytest"}
+    assert not imported & {"torch", "transformers", "diffusers", "scipy.stats", "matplotlib"}
+    # SciPy, which gives the strict rules their quantiles, imports pytest wherever that is installed.
+    assert rules == "crops_strict" or not imported & {"scipy", "pytest"}
 
 
 def test_row_order_changes_nothing(project, refute, plans, make_table, edited, as_csv):

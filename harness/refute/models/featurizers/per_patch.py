@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 import torch
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -69,10 +68,7 @@ class Config(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
 
-Settings = TypeVar("Settings", bound=Config)
-
-
-def read_config(path: Path, family: type[Settings]) -> Settings:
+def read_config[Settings: Config](path: Path, family: type[Settings]) -> Settings:
     try:
         return family.model_validate_json(decode(read_bytes(path, limits.PLAN_BYTES, ModelError), path, ModelError))
     except ValidationError as cause:

@@ -45,7 +45,7 @@ class _Scrambles(Basis):
         if arm.random is not None:
             rng = np.random.default_rng(arm.random)
             parts = [
-                part[rng.permutation(len(part))] * torch.from_numpy(rng.choice([-1, 1], (len(part), 1)))
+                part[rng.permutation(len(part)).tolist()] * torch.from_numpy(rng.choice([-1, 1], (len(part), 1)))
                 for part in parts
             ]
         whole = torch.cat([part.flatten() for part in parts]).double()
