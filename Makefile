@@ -1,7 +1,7 @@
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-slow lint
+.PHONY: demo test test-slow test-download lint
 
 PYTEST := OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
@@ -13,6 +13,9 @@ test: $(VENV)/.tools
 
 test-slow: $(VENV)/.tools
 	$(PYTEST) -m "slow and not (download or lab)"
+
+test-download: $(VENV)/.tools
+	$(PYTEST) -m download --dist load --maxschedchunk 1
 
 lint: $(VENV)/.tools
 	$(BIN)/ruff check
@@ -28,5 +31,5 @@ $(VENV)/.product: pyproject.toml | $(BIN)/pip
 	touch $@
 
 $(VENV)/.tools: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install -q -e ".[dev]"
+	$(BIN)/pip install -q --no-compile -e ".[dev]"
 	touch $@ $(VENV)/.product

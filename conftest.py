@@ -1,3 +1,4 @@
+import atexit
 import gc
 
 import pytest
@@ -11,6 +12,8 @@ def pytest_configure():
 def pytest_collection_finish():
     """The model libraries have made millions of objects by now, which every full collection would search again."""
     gc.freeze()
+    # Or Triton reports its objects as leaks.
+    atexit.register(gc.unfreeze)
 
 
 @pytest.fixture(scope="session")

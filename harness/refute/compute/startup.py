@@ -1,5 +1,6 @@
 """Import the model libraries, which takes longer than many a study, while the GPU loads its own."""
 
+import atexit
 import gc
 import importlib
 import os
@@ -47,6 +48,8 @@ def start_libraries(settings: Settings, models: Iterable[Source]) -> None:
                 if type(spec) in STAGES:
                     stage_of(spec)
         gc.freeze()
+        # Triton prints a page of leaks if its objects outlive the interpreter.
+        atexit.register(gc.unfreeze)
     finally:
         if collecting:
             gc.enable()
