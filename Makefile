@@ -1,7 +1,7 @@
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-slow test-download lint
+.PHONY: demo test test-slow lint
 
 PYTEST := OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
@@ -13,9 +13,6 @@ test: $(VENV)/.tools
 
 test-slow: $(VENV)/.tools
 	$(PYTEST) -m "slow and not (download or lab)"
-
-test-download: $(VENV)/.tools
-	$(PYTEST) -m download --dist load --maxschedchunk 1
 
 lint: $(VENV)/.tools
 	$(BIN)/ruff check
