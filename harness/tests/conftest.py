@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 import shutil
 from unittest import mock
@@ -8,6 +9,11 @@ from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
+
+# For tensors as small as these, transformers takes longer to start its threads than to load them.
+os.environ["HF_DEACTIVATE_ASYNC_LOAD"] = "1"
+# Or each process of each `refute power` would import these anew.
+multiprocessing.set_forkserver_preload(["refute.power.sizes", "scipy.special"])
 
 if not shutil.which("nvidia-smi"):
     # The kernels' tests then run in Triton's interpreter. It must be chosen before Triton is imported.

@@ -16,10 +16,12 @@ from refute.models.generators.hooks import Block
 from tests.models.test_pipelines import local_plan
 from tests.support.projects import crop_plan, run, seal, whole_image_plan
 
+ONE_SEED = {"seeds": [0]}
+
 
 @pytest.fixture(scope="module")
 def sound(tmp_path_factory, models):
-    return run(seal(tmp_path_factory.mktemp("sound"), "demo/main", crop_plan(models)), models)
+    return run(seal(tmp_path_factory.mktemp("sound"), "demo/main", crop_plan(models, data=ONE_SEED)), models)
 
 
 def wrap(monkeypatch, owner, name, change):
@@ -58,7 +60,7 @@ def test_a_broken_stage_gives_way_to_the_stock_one_and_says_so(study, models, mo
     assert not any(maker.failed_audit for maker in sound.evidence.makers.values())
     owner, name, change, broken = BREAKAGES[breakage]
     wrap(monkeypatch, owner, name, change)
-    result = study(crop_plan(models))
+    result = study(crop_plan(models, data=ONE_SEED))
     assert {maker.model for maker in result.evidence.makers.values() if maker.failed_audit} == broken
     assert all(maker.path == "stock" for maker in result.evidence.makers.values() if maker.failed_audit)
     assert "so the stock path ran" in result.evidence_notes[-1]
@@ -96,7 +98,7 @@ def test_a_fast_path_that_breaks_over_guided_steps_gives_way(
 ):
     site = {"site": "transformer_blocks.0"} if model == "sd3" else {}
     changes = {"model": {"steps": 2, "guidance": 4.0}, "intervention": site | {"at_steps": [1]}}
-    plan = local_plan(tmp_path, models, model, **changes)
+    plan = local_plan(tmp_path, models, model, data=ONE_SEED, **changes)
     wrap(monkeypatch, owner, name, change)
     makers = [maker for maker in study(plan).evidence.makers.values() if maker.model == "model" and maker.audit]
     assert {maker.why_stock for maker in makers} == {"the fast path was out of tolerance"}

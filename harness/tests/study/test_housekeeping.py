@@ -1,6 +1,9 @@
+import shutil
+
 import pytest
 
 from refute.base.errors import ExperimentError, ReceiptError
+from refute.plan.sealing import open_sealed
 from refute.receipts import housekeeping
 from refute.receipts.runs import write_run
 from refute.receipts.store import Store
@@ -9,13 +12,21 @@ from tests.support import projects
 from tests.support.command import refute
 
 
-@pytest.fixture
-def kept(tmp_path, models, study):
+@pytest.fixture(scope="module")
+def two_runs(tmp_path_factory, models):
     """One run with a receipt, and one on other seeds without."""
-    sealed = projects.seal(tmp_path, "demo/kept", projects.whole_image_plan(models))
-    run = write_run(tmp_path / "artifacts", sealed, projects.run(sealed, models))
-    study(projects.whole_image_plan(models, data={"seeds": [1, 2]}))
-    return sealed, run
+    root = tmp_path_factory.mktemp("two_runs")
+    sealed = projects.seal(root, "demo/kept", projects.whole_image_plan(models))
+    run = write_run(root / "artifacts", sealed, projects.run(sealed, models))
+    projects.run(projects.seal(root, "demo/other", projects.whole_image_plan(models, data={"seeds": [1, 2]})), models)
+    return root, run.relative_to(root)
+
+
+@pytest.fixture
+def kept(two_runs, tmp_path):
+    root, run = two_runs
+    shutil.copytree(root, tmp_path, dirs_exist_ok=True)
+    return open_sealed(tmp_path, "demo/kept"), tmp_path / run
 
 
 def test_pruning_deletes_only_what_no_receipt_refers_to(kept, tmp_path, models, started):
