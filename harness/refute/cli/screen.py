@@ -73,8 +73,8 @@ def screen(
     for folder in (FOLDER, claim):
         require_outside_runs(artifacts / folder)
     ignore_in_git(artifacts / FOLDER)
-    settings = Settings(artifacts / FOLDER, device or ("cuda" if plan.needs_gpu else "cpu"), models, ray=ray)
-    with Session(settings, root) as session:
+    settings = Settings(artifacts / FOLDER, device or "cpu", models, ray=ray)
+    with Session(settings if device else settings.suiting(plan), root) as session:
         ranking = screening.screen(
             session,
             plan,

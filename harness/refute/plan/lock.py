@@ -15,6 +15,7 @@ from refute.plan.schema import Plan
 # The hash of each file: of a model under its section, and of existing images under IMAGES.
 Inputs = dict[str, dict[str, Sha256]]
 IMAGES = "images"
+_PROJECT_PATHS = TypeAdapter(list[ProjectPath])
 
 
 class Lock(Record):
@@ -33,7 +34,7 @@ class Lock(Record):
 
     @model_validator(mode="after")
     def _stays_in_the_project(self) -> Self:
-        TypeAdapter(list[ProjectPath]).validate_python([*self.modules, *self.reads])
+        _PROJECT_PATHS.validate_python([*self.modules, *self.reads])
         return self
 
 
