@@ -67,12 +67,15 @@ def main(scratch: Path, options: argparse.Namespace) -> None:
         sys.exit((project / "log").read_text())
     kills = runs = 0
     while kills < options.kills:
-        artifacts, runs = scratch / f"run-{runs}", runs + 1
-        for _ in range(min(options.kills_per_run, options.kills - kills)):
-            # A run that ends before its moment was not killed, and is not counted.
-            kills += run(project, artifacts, rng.uniform(0, duration / options.kills_per_run)) < 0
+        artifacts = Path(tempfile.mkdtemp(prefix="run-", dir=scratch))
+        due, began = min(options.kills_per_run, options.kills - kills), time.perf_counter()
+        if all(run(project, artifacts, rng.uniform(0, duration / options.kills_per_run)) < 0 for _ in range(due)):
+            kills, runs = kills + due, runs + 1
+        else:
+            # It ended before a kill was due, so it is not counted. The machine is faster than when it was timed.
+            duration = time.perf_counter() - began
         if (run(project, artifacts), outcome(artifacts)) != (code, expected):
-            sys.exit(f"run {runs} ended otherwise:\n{(project / 'log').read_text()}")
+            sys.exit(f"{artifacts.name} ended otherwise:\n{(project / 'log').read_text()}")
     verdicts = ", ".join(f"{study} {verdict}" for study, (verdict, _) in expected.items())
     print(f"{kills} kills in {runs} runs: all ended in the same scores.csv and in receipts that verify ({verdicts})")
 

@@ -2,7 +2,6 @@
 
 import errno
 import itertools
-import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -91,5 +90,4 @@ def test_lab_runs_that_are_killed_resume_to_the_same_scores_and_verify(pytestcon
     finished = subprocess.run(
         [sys.executable, script, "--kills=3", "--kills-per-run=3"], capture_output=True, text=True
     )
-    # If the machine gets faster, a run ends before its last kill is due, and that kill falls to another run.
-    assert re.match(r"3 kills in \d+ runs: all ended", finished.stdout), finished.stdout + finished.stderr
+    assert "3 kills in 1 runs: all ended" in finished.stdout, finished.stdout + finished.stderr
